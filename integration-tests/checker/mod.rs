@@ -1,0 +1,1 @@
+//! Runs on the test cluster, and the ways that they fail.

@@ -1,0 +1,1 @@
+//! Real MaxText, from manifest to verdict.

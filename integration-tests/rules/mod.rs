@@ -1,0 +1,1 @@
+//! Derived commands, really executed, and accepted by a real API server.

@@ -1,0 +1,11 @@
+//! The gRPC contracts of Preflight. Messages serialize as canonical proto JSON.
+
+/// Package `preflight.v1`.
+#[allow(missing_docs, clippy::all, reason = "generated code")]
+pub mod v1 {
+    include!(concat!(env!("OUT_DIR"), "/preflight.v1.rs"));
+    include!(concat!(env!("OUT_DIR"), "/preflight.v1.serde.rs"));
+}
+
+/// The encoded `FileDescriptorSet` of every contract, for server reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

@@ -1,0 +1,1 @@
+//! The checker service: checks, runs and judges a candidate preflight.

@@ -1,0 +1,112 @@
+# MaxText pre-training, in each spelling of its entry point. Fine-tuning, decoding and train_compile are other programs.
+name: maxtext
+match:
+  programs:
+    - '(src\.)?(MaxText|maxtext)\.(elastic_)?train'
+    - '(src\.)?maxtext\.trainers\.pre_train\.train'
+    - '(.*/)?(MaxText|maxtext)/(elastic_)?train\.py'
+    - '(.*/)?maxtext/trainers/pre_train/train\.py'
+style: assignments
+env_prefix: M_
+arguments:
+  - keys: [steps]
+    set: '{steps}'
+    accepts: '[-+]?\d[\d_]*'
+    reason: a short run shows that the job starts, compiles and trains
+  - keys: [dataset_type]
+    set: synthetic
+    accepts: 'synthetic|hf|grain|tfds|c4_mlperf|c4|c4-array_record|array_record|olmo_grain'
+    reason: production data is not read
+  - keys: [enable_checkpointing]
+    set: 'false'
+    accepts: &boolean '(?i)true|false|0|1|yes|no|on|off'
+    reason: no checkpoint is read or written
+  - keys: [run_name]
+    set: preflight
+    reason: nothing is filed under the production run
+  - keys: [base_output_directory]
+    set: '{scratch}'
+    reason: output stays in the pod
+  - keys: [jax_cache_dir]
+    replace: '{scratch}/cache'
+    reason: the compilation cache stays in the pod
+  - keys: [profiler]
+    drop: true
+    accepts: '(xplane|nsys|""|'''')?'
+    reason: the profiler starts past the last step, which MaxText refuses
+  - keys: [load_parameters_path, load_full_state_path, lora_input_adapters_path, local_checkpoint_directory]
+    drop: true
+    reason: no checkpoint is read or written
+  - keys: [compiled_trainstep_file]
+    drop: true
+    reason: a step compiled ahead of time does not fit the changed settings
+  - keys: [metrics_file]
+    drop: true
+    reason: output stays in the pod
+  - keys: [eval_interval, profile_periodically_period]
+    replace: '-1'
+    accepts: '[-+]?\d[\d_]*'
+    reason: evaluation and profiling assume a long run on real data
+  - keys: [local_checkpoint_period]
+    replace: '0'
+    accepts: '[-+]?\d[\d_]*'
+    reason: no checkpoint is read or written
+  - keys:
+      - enable_emergency_checkpoint
+      - enable_multi_tier_checkpointing
+      - enable_continuous_checkpointing
+      - enable_autocheckpoint
+      - enable_checkpoint_cloud_logger
+      - use_replicator_service
+    replace: 'false'
+    accepts: *boolean
+    reason: no checkpoint is read or written
+  - keys:
+      - gcs_metrics
+      - save_config_to_gcs
+      - stack_trace_to_cloud
+      - enable_profiler
+      - enable_goodput_recording
+      - monitor_goodput
+      - use_vertex_tensorboard
+      - report_heartbeat_metric_for_gcp_monitoring
+      - report_performance_metric_for_gcp_monitoring
+      - managed_mldiagnostics
+      - dump_hlo
+      - dump_jaxpr
+      - enable_wandb
+      - enable_mllog
+    replace: 'false'
+    accepts: *boolean
+    reason: nothing is reported or uploaded
+  - keys: [enable_diloco]
+    replace: 'false'
+    accepts: *boolean
+    reason: DiLoCo works between slices
+env:
+  - keys: [UPLOAD_DATA_TO_TENSORBOARD]
+    drop: true
+    reason: it turns on uploads whatever the settings say
+keep:
+  - model_name
+  - 'base_*_dim'
+  - 'base_num_*'
+  - global_parameter_scale
+  - per_device_batch_size
+  - max_target_length
+  - 'ici_*'
+  - attention
+  - remat_policy
+  - quantization
+  - dtype
+  - weight_dtype
+refuse:
+  hardware: cpu
+slices:
+  axes: ['dcn_*_parallelism']
+  automatic: dcn_data_parallelism
+  replicated: [dcn_data_parallelism, dcn_diloco_parallelism]
+  counts: [num_slices]
+proof:
+  pattern: 'completed step: (?<step>\d+), seconds: (?<seconds>[^,\s]+),.*\bloss: (?<loss>[^,\s]+)'
+  every_host: true

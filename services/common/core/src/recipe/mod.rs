@@ -1,0 +1,165 @@
+//! Recipes: data that says how to shrink one known program. `docs/recipes.md` describes the format.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Refusal;
+
+/// How to recognise and shrink one program.
+///
+/// In values, `{steps}` stands for the steps to run and `{scratch}` for a writable directory in the pod. Keys may hold `*`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Recipe {
+    /// A slug.
+    pub name: String,
+    /// How to recognise the program.
+    #[serde(rename = "match")]
+    pub matcher: Matcher,
+    /// How the program spells its settings.
+    #[serde(default)]
+    pub style: Style,
+    /// Why no preflight can be made, as when there is no synthetic data. The recipe then only explains.
+    #[serde(default)]
+    pub unavailable: Option<String>,
+    /// What to set and drop. The first rule that names a key decides.
+    #[serde(default)]
+    pub arguments: Vec<Rule>,
+    /// The same, for environment variables.
+    #[serde(default)]
+    pub env: Vec<Rule>,
+    /// Keys that must never change: the model, the batch and the mesh.
+    #[serde(default)]
+    pub keep: Vec<String>,
+    /// Keys whose value, when it is a path, is read even on synthetic data, so that it cannot be emptied.
+    #[serde(default)]
+    pub reads: Vec<String>,
+    /// Settings under which no run could prove anything: from a key to a regular expression for its whole value.
+    #[serde(default)]
+    pub refuse: BTreeMap<String, String>,
+    /// The settings that count TPU slices.
+    #[serde(default)]
+    pub slices: Option<SliceAxes>,
+    /// The program also takes settings from variables with this prefix, and lists its keys in a YAML file. The launcher
+    /// then applies `replace` and `drop` to every key that the image knows, named in the source or not.
+    #[serde(default)]
+    pub env_prefix: Option<String>,
+    /// Python that the launcher runs first, where arguments cannot shrink the program.
+    #[serde(default)]
+    pub harness: Option<String>,
+    /// What proves a finished step.
+    #[serde(default)]
+    pub proof: Option<Proof>,
+    /// What a pass does not show, beyond what no preflight does.
+    #[serde(default)]
+    pub not_covered: Vec<String>,
+    /// The program downloads models or code as it starts, so its pass is never reused.
+    #[serde(default)]
+    pub fetches: bool,
+}
+
+/// How to recognise a program. Every part that is given must match.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Matcher {
+    /// Regular expressions, one of which matches the whole module name or script path.
+    #[serde(default)]
+    pub programs: Vec<String>,
+    /// Keys that the arguments all hold.
+    #[serde(default)]
+    pub arguments: Vec<String>,
+    /// Image repositories, without tag or digest, one of which the container uses.
+    #[serde(default)]
+    pub images: Vec<String>,
+    /// For a program whose text is in the manifest.
+    #[serde(default)]
+    pub code: Option<CodeMatcher>,
+}
+
+/// How to recognise a program by its text.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CodeMatcher {
+    /// The only modules that it may import, with their submodules.
+    pub imports: Vec<String>,
+    /// A regular expression that must occur.
+    pub needs: String,
+    /// Regular expressions that must not occur.
+    #[serde(default)]
+    pub forbids: Vec<String>,
+    /// The most lines that it may have.
+    pub max_lines: usize,
+}
+
+/// How a program spells its settings. Keys are written without leading dashes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Style {
+    /// `key=value`, with Hydra's `+key=value` and `++key=value` as the same key.
+    Assignments,
+    /// `--key value...`, `--key=value` or a bare `--key`. Dashes and underscores in a key are alike.
+    #[default]
+    Options,
+}
+
+/// What to do with some keys. Exactly one of `set`, `replace`, `flag` and `drop` is given.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    /// The keys.
+    pub keys: Vec<String>,
+    /// Gives each key this value, and adds those that are missing.
+    #[serde(default)]
+    pub set: Option<String>,
+    /// Gives this value to the keys that are there.
+    #[serde(default)]
+    pub replace: Option<String>,
+    /// Adds each key as an option with no value, if it is missing.
+    #[serde(default)]
+    pub flag: bool,
+    /// Removes the keys, with their values.
+    #[serde(default)]
+    pub drop: bool,
+    /// A regular expression for the whole of any value that the program accepts. Another value fails the job, since
+    /// overriding it would hide a fault.
+    #[serde(default)]
+    pub accepts: Option<String>,
+    /// Shown with the change.
+    pub reason: String,
+}
+
+/// The settings whose product is the number of TPU slices. On GPUs they span hosts, and stay.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SliceAxes {
+    /// Mesh axes over slices, where -1 takes up what is left. Each becomes 1.
+    pub axes: Vec<String>,
+    /// The axis that is -1 unless it is given.
+    #[serde(default)]
+    pub automatic: Option<String>,
+    /// Axes over which slices are replicas. Any other shards state, so that one slice needs more memory.
+    #[serde(default)]
+    pub replicated: Vec<String>,
+    /// Keys that state the number of slices. Each becomes 1.
+    #[serde(default)]
+    pub counts: Vec<String>,
+}
+
+/// What proves a finished step.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Proof {
+    /// See [`StepProof::pattern`](crate::expectation::StepProof::pattern).
+    pub pattern: String,
+    /// Every host logs the line, and not only the first.
+    #[serde(default)]
+    pub every_host: bool,
+}
+
+impl Recipe {
+    /// Reads and checks a recipe.
+    pub fn parse(text: &str) -> Result<Self, Refusal> {
+        serde_saphyr::from_str(text).map_err(|error| Refusal { message: error.to_string(), wants_pools: false })
+    }
+}

@@ -1,0 +1,1 @@
+//! Turns what a run showed into a verdict, with no I/O.

@@ -1,0 +1,1 @@
+//! Serving, clients, retries, trace propagation and proto conversions.

@@ -1,0 +1,1 @@
+//! Parses bash and edits it in place.

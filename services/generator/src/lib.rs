@@ -1,0 +1,1 @@
+//! The generator service: from a production manifest to a verified preflight.

@@ -1,0 +1,1 @@
+//! The library service: verified preflights, their runs, and derivations.
