@@ -12,7 +12,20 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let descriptors = protox::compile(files, ["."])?;
     let encoded = descriptors.encode_to_vec();
-    fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), &encoded)?;
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out.join("descriptors.bin"), &encoded)?;
+
+    let mut repeatable = Vec::new();
+    for file in &descriptors.file {
+        for service in &file.service {
+            let marked = service.method.iter().filter(|method| {
+                let level = method.options.as_ref().and_then(|options| options.idempotency_level);
+                level.is_some_and(|level| level != 0) && !method.client_streaming()
+            });
+            repeatable.extend(marked.map(|method| format!("/{}.{}/{}", file.package(), service.name(), method.name())));
+        }
+    }
+    fs::write(out.join("repeatable.rs"), format!("&{repeatable:?}"))?;
 
     tonic_prost_build::configure()
         .compile_well_known_types(true)

@@ -9,3 +9,6 @@ pub mod v1 {
 
 /// The encoded `FileDescriptorSet` of every contract, for server reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// The paths of the calls that a contract marks, with `idempotency_level`, as safe to send again.
+pub const REPEATABLE: &[&str] = include!(concat!(env!("OUT_DIR"), "/repeatable.rs"));

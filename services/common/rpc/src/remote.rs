@@ -1,0 +1,108 @@
+//! Channels over the network.
+
+use std::{error::Error, net::IpAddr, time::Duration};
+
+use http::Uri;
+use tonic::{
+    Status,
+    transport::{Certificate, ClientTlsConfig, Endpoint},
+};
+use tower::ServiceExt;
+
+use crate::{Channel, Request, Token, channel::Transport, status};
+
+/// How a client proves itself, and whom it trusts.
+#[derive(Debug, Clone)]
+pub struct Credentials {
+    /// Sent with every call.
+    pub token: Token,
+    /// PEM certificates to trust in place of the system's.
+    pub authority: Option<String>,
+    /// Send the token unencrypted even off this machine, as where a mesh encrypts the link.
+    pub allow_plaintext: bool,
+}
+
+/// Why a URL cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum AddressError {
+    /// It is not a URL of ours.
+    #[error("{0:?} is not a server's address; write http://HOST:PORT or https://HOST:PORT")]
+    Malformed(String),
+    /// The token could be read on the way.
+    #[error("{0} would carry the token unencrypted off this machine; use https://, or pass --allow-plaintext")]
+    Plaintext(String),
+    /// The certificates are unusable.
+    #[error("cannot set up TLS: {}", status::root_cause(.0))]
+    Tls(#[from] tonic::transport::Error),
+}
+
+impl Channel {
+    /// A channel that connects when first used, and again when the connection breaks.
+    ///
+    /// A bare `HOST:PORT` means TLS unless the host is this machine.
+    pub fn remote(url: &str, credentials: &Credentials) -> Result<Self, AddressError> {
+        let uri = resolve(url, credentials.allow_plaintext)?;
+        let mut endpoint = Endpoint::from(uri.clone())
+            .connect_timeout(Duration::from_secs(5))
+            .http2_keep_alive_interval(Duration::from_secs(10))
+            .keep_alive_timeout(Duration::from_secs(20));
+        if uri.scheme_str() == Some("https") {
+            endpoint = endpoint.tls_config(match &credentials.authority {
+                Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
+                None => ClientTlsConfig::new().with_native_roots(),
+            })?;
+        }
+        let token = credentials.token.clone();
+        let url = url.to_owned();
+        let transport = endpoint
+            .connect_lazy()
+            .map_request(move |mut request: Request| {
+                token.present(request.headers_mut());
+                request
+            })
+            .map_err(move |error: tonic::transport::Error| unreachable(&url, &error));
+        Ok(Self::over(Transport::new(transport)))
+    }
+}
+
+fn unreachable(url: &str, error: &(dyn Error + 'static)) -> Status {
+    Status::unavailable(format!("cannot reach {url}: {}", status::root_cause(error)))
+}
+
+fn resolve(url: &str, allow_plaintext: bool) -> Result<Uri, AddressError> {
+    let malformed = || AddressError::Malformed(url.to_owned());
+    let uri: Uri = url.parse().map_err(|_| malformed())?;
+    let authority = uri.authority().filter(|authority| !authority.as_str().contains('@')).ok_or_else(malformed)?;
+    let host = authority.host().trim_matches(['[', ']']);
+    let local = host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    let scheme = match uri.scheme_str() {
+        Some("http") | None if local || allow_plaintext => "http",
+        Some("http") => return Err(AddressError::Plaintext(url.to_owned())),
+        Some("https") | None => "https",
+        Some(_) => return Err(malformed()),
+    };
+    format!("{scheme}://{authority}").parse().map_err(|_| malformed())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_leaves_this_machine_only_encrypted() {
+        let scheme = |url| resolve(url, false).map(|uri| uri.scheme_str().unwrap().to_owned());
+        for url in ["http://127.0.0.1:1", "127.0.0.9:1", "localhost:1", "http://[::1]:1"] {
+            assert_eq!(scheme(url).unwrap(), "http", "{url}");
+        }
+        for url in ["preflight.example:1", "https://192.0.2.1:1"] {
+            assert_eq!(scheme(url).unwrap(), "https", "{url}");
+        }
+        for url in ["http://192.0.2.1:1", "http://localhost.example", "http://127.0.0.1.example"] {
+            assert!(matches!(scheme(url), Err(AddressError::Plaintext(_))), "{url}");
+            assert_eq!(resolve(url, true).unwrap().scheme_str(), Some("http"));
+        }
+        for url in ["", "ftp://localhost", "http://localhost@preflight.example", "/path"] {
+            assert!(matches!(scheme(url), Err(AddressError::Malformed(_))), "{url}");
+        }
+    }
+}
