@@ -1,1 +1,175 @@
 //! The library service: verified preflights, their runs, and derivations.
+
+mod lease;
+
+use jiff::Timestamp;
+use preflight_core::mask::mask;
+use preflight_proto::v1::{library_service_server::LibraryService, *};
+use preflight_rpc::status::invalid;
+use preflight_store::{self as store, EntryKey, PageRequest, RecordKey, Revised, Store, entry};
+use tonic::{Request, Response, Status};
+
+use crate::lease::Claim;
+
+/// The calls that only the checker may make.
+pub const CHECKER_CALLS: &[&str] = &["preflight.v1.LibraryService/RecordRun"];
+/// The calls that only the generator may make.
+pub const GENERATOR_CALLS: &[&str] = &[
+    "preflight.v1.LibraryService/OpenDerivation",
+    "preflight.v1.LibraryService/SaveDerivation",
+    "preflight.v1.LibraryService/FlagCancellation",
+];
+
+const MAX_QUERY_BYTES: usize = 1024;
+
+type Reply<T> = Result<Response<T>, Status>;
+
+/// The library, over any store.
+pub struct Library {
+    store: Box<dyn Store>,
+}
+
+impl Library {
+    /// A library that keeps its state in `store`.
+    pub fn new(store: impl Store) -> Self {
+        Self { store: Box::new(store) }
+    }
+
+    /// Applies a rule, which returns `None` to change nothing, and starts again if someone else got there first.
+    async fn amend(&self, key: RecordKey, rule: impl Fn(&Record) -> Option<Record>) -> Result<Record, Status> {
+        loop {
+            let Some(Revised { record, revision }) = self.store.record(key.clone()).await.map_err(failed)? else {
+                let (RecordKey::Id(id) | RecordKey::RequestId(id)) = key;
+                return Err(Status::not_found(format!("there is no derivation {id:.80}")));
+            };
+            let Some(record) = rule(&record) else { return Ok(record) };
+            if self.store.replace_record(Revised { record: record.clone(), revision }).await.map_err(failed)? {
+                return Ok(record);
+            }
+        }
+    }
+
+    async fn load(&self, key: RecordKey) -> Result<Record, Status> {
+        self.amend(key, |record| lease::abandoned(record, Timestamp::now())).await
+    }
+}
+
+#[tonic::async_trait]
+impl LibraryService for Library {
+    async fn record_run(&self, request: Request<RecordRunRequest>) -> Reply<RecordRunResponse> {
+        let RecordRunRequest { entry, run } = request.into_inner();
+        let mut entry =
+            entry.filter(|entry| !entry::fingerprint(entry).is_empty()).ok_or_else(|| lacks("fingerprint"))?;
+        let mut run = run.filter(|run| !run.id.is_empty()).ok_or_else(|| lacks("run id"))?;
+        run.end_time.get_or_insert_with(preflight_rpc::convert::now);
+        entry.source_manifest = mask(&entry.source_manifest).into_owned();
+        let name = self.store.record_run(entry, run).await.map_err(failed)?;
+        Ok(Response::new(RecordRunResponse { name: name.unwrap_or_default() }))
+    }
+
+    async fn get_entry(&self, request: Request<GetEntryRequest>) -> Reply<GetEntryResponse> {
+        let key = request.into_inner().key.ok_or_else(|| lacks("name or fingerprint"))?;
+        let entry = self.store.entry(key.clone()).await.map_err(failed)?;
+        let (EntryKey::Name(key) | EntryKey::Fingerprint(key)) = key;
+        Ok(Response::new(GetEntryResponse { entry: Some(entry.ok_or_else(|| no_entry(&key))?) }))
+    }
+
+    async fn list_entries(&self, request: Request<ListEntriesRequest>) -> Reply<ListEntriesResponse> {
+        let ListEntriesRequest { query, page_size, page_token } = request.into_inner();
+        if query.len() > MAX_QUERY_BYTES {
+            return Err(invalid(format!("the query is longer than {MAX_QUERY_BYTES} bytes")));
+        }
+        let page = self.store.entries(query, page(page_size, &page_token)?).await.map_err(failed)?;
+        Ok(Response::new(ListEntriesResponse { entries: page.items, next_page_token: token(page.next) }))
+    }
+
+    async fn delete_entry(&self, request: Request<DeleteEntryRequest>) -> Reply<DeleteEntryResponse> {
+        let name = request.into_inner().name;
+        let found = self.store.delete_entry(name.clone()).await.map_err(failed)?;
+        found.then(|| Response::new(DeleteEntryResponse {})).ok_or_else(|| no_entry(&name))
+    }
+
+    async fn list_shapes(&self, _: Request<ListShapesRequest>) -> Reply<ListShapesResponse> {
+        Ok(Response::new(ListShapesResponse { shapes: self.store.shapes().await.map_err(failed)? }))
+    }
+
+    async fn open_derivation(&self, request: Request<OpenDerivationRequest>) -> Reply<OpenDerivationResponse> {
+        let OpenDerivationRequest { derivation, request_digest, lease } = request.into_inner();
+        let derivation = derivation.filter(|derivation| !derivation.id.is_empty()).ok_or_else(|| lacks("id"))?;
+        let claim = Claim::read(lease).ok_or_else(|| lacks("lease"))?;
+        let offered =
+            Record { derivation: Some(derivation), request_digest: request_digest.clone(), ..Record::default() };
+        let mut record = self.store.insert_record(claim.grant(offered, Timestamp::now())).await.map_err(failed)?.record;
+        if record.request_digest != request_digest {
+            return Err(Status::already_exists("this request_id was already used for another request; use a new one"));
+        }
+        if claim.take_over(&record, Timestamp::now()).is_some() {
+            record = self.amend(key_of(&record), |record| claim.take_over(record, Timestamp::now())).await?;
+        }
+        Ok(Response::new(OpenDerivationResponse { record: Some(record) }))
+    }
+
+    async fn save_derivation(&self, request: Request<SaveDerivationRequest>) -> Reply<SaveDerivationResponse> {
+        let SaveDerivationRequest { derivation, lease } = request.into_inner();
+        let derivation = derivation.ok_or_else(|| lacks("derivation"))?;
+        let claim = Claim::read(lease).ok_or_else(|| lacks("lease"))?;
+        let key = RecordKey::Id(derivation.id.clone());
+        let record = self.amend(key, |record| claim.save(record, &derivation, Timestamp::now())).await?;
+        Ok(Response::new(SaveDerivationResponse { record: Some(record) }))
+    }
+
+    async fn load_derivation(&self, request: Request<LoadDerivationRequest>) -> Reply<LoadDerivationResponse> {
+        let key = request.into_inner().key.ok_or_else(|| lacks("id or request id"))?;
+        Ok(Response::new(LoadDerivationResponse { record: Some(self.load(key).await?) }))
+    }
+
+    async fn scan_derivations(&self, request: Request<ScanDerivationsRequest>) -> Reply<ScanDerivationsResponse> {
+        let ScanDerivationsRequest { page_size, page_token } = request.into_inner();
+        let page = self.store.records(page(page_size, &page_token)?).await.map_err(failed)?;
+        let mut derivations = Vec::new();
+        for mut record in page.items {
+            if lease::abandoned(&record, Timestamp::now()).is_some() {
+                record = entry::record_summary(&self.load(key_of(&record)).await?);
+            }
+            derivations.extend(record.derivation);
+        }
+        Ok(Response::new(ScanDerivationsResponse { derivations, next_page_token: token(page.next) }))
+    }
+
+    async fn flag_cancellation(&self, request: Request<FlagCancellationRequest>) -> Reply<FlagCancellationResponse> {
+        self.amend(RecordKey::Id(request.into_inner().id), lease::flagged).await?;
+        Ok(Response::new(FlagCancellationResponse {}))
+    }
+}
+
+fn key_of(record: &Record) -> RecordKey {
+    RecordKey::Id(record.derivation.as_ref().map(|derivation| derivation.id.clone()).unwrap_or_default())
+}
+
+fn page(size: i32, token: &str) -> Result<PageRequest, Status> {
+    let size = if size == 0 { 50 } else { size.min(1000) };
+    let after = Some(token).filter(|token| !token.is_empty()).map(str::parse).transpose();
+    Ok(PageRequest {
+        size: size.try_into().map_err(|_| invalid("page_size must not be negative"))?,
+        after: after.map_err(|_| invalid("page_token is not one that an earlier page gave"))?,
+    })
+}
+
+fn token(next: Option<i64>) -> String {
+    next.map(|position| position.to_string()).unwrap_or_default()
+}
+
+fn lacks(what: &str) -> Status {
+    invalid(format!("the request has no {what}"))
+}
+
+fn no_entry(key: &str) -> Status {
+    Status::not_found(format!("the library has no preflight {key:.80}; `preflight library list` shows those it has"))
+}
+
+fn failed(error: store::Error) -> Status {
+    match error {
+        store::Error::Busy(_) => Status::unavailable(error.to_string()),
+        _ => Status::internal(error.to_string()),
+    }
+}

@@ -14,6 +14,7 @@ mod auth;
 mod channel;
 pub mod convert;
 mod deadline;
+pub mod ending;
 mod remote;
 mod retry;
 mod server;

@@ -1,1 +1,113 @@
 //! Storage for the library.
+//!
+//! [`Store`] holds only what must be atomic or indexed. The rules of entries are in [`entry`], and those of leases in
+//! the library service, so that every store shares them.
+
+pub mod entry;
+mod mirror;
+mod sqlite;
+
+use std::{io, path::PathBuf};
+
+use async_trait::async_trait;
+use preflight_proto::v1::{Entry, Record, Run, Shape, get_entry_request, load_derivation_request};
+pub use sqlite::Sqlite;
+
+/// An entry's name or fingerprint.
+pub type EntryKey = get_entry_request::Key;
+/// A derivation's id or request id.
+pub type RecordKey = load_derivation_request::Key;
+
+/// Where the library keeps its state. Each call is atomic, also among several processes.
+#[async_trait]
+pub trait Store: Send + Sync + 'static {
+    /// Applies [`entry::with_run`], and gives a new entry the first free one of [`entry::names`].
+    /// Returns the entry's name, if it is in the library.
+    async fn record_run(&self, offered: Entry, run: Run) -> Result<Option<String>>;
+    /// One entry, whole.
+    async fn entry(&self, key: EntryKey) -> Result<Option<Entry>>;
+    /// Summaries of the entries whose [`entry::searchable`] text holds every word of the query, newest first.
+    async fn entries(&self, query: String, page: PageRequest) -> Result<Page<Entry>>;
+    /// Removes an entry, and says whether there was one.
+    async fn delete_entry(&self, name: String) -> Result<bool>;
+    /// The distinct shapes of one slice.
+    async fn shapes(&self) -> Result<Vec<Shape>>;
+
+    /// Stores a record, unless one has its id or its request id. Returns the one that is stored.
+    async fn insert_record(&self, record: Record) -> Result<Revised>;
+    /// One record, whole.
+    async fn record(&self, key: RecordKey) -> Result<Option<Revised>>;
+    /// Replaces a record, if it is still at the revision that was read, and says whether it was.
+    async fn replace_record(&self, replacement: Revised) -> Result<bool>;
+    /// Summaries of the records, newest first.
+    async fn records(&self, page: PageRequest) -> Result<Page<Record>>;
+}
+
+/// A record, and the revision at which it was read.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Revised {
+    /// The record.
+    pub record: Record,
+    /// Grows with each replacement.
+    pub revision: i64,
+}
+
+/// Asks for one page.
+#[derive(Debug, Clone, Copy)]
+pub struct PageRequest {
+    /// The most items to return.
+    pub size: u16,
+    /// The previous page's [`Page::next`].
+    pub after: Option<i64>,
+}
+
+/// One page of a list. Items added meanwhile do not shift later pages.
+#[derive(Debug, Clone)]
+pub struct Page<T> {
+    /// The items.
+    pub items: Vec<T>,
+    /// Where the next page starts, if there is one.
+    pub next: Option<i64>,
+}
+
+/// The result of a store's call.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Why a store could not do its work.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The data is from a later version, and has not been changed.
+    #[error(
+        "the library has format {found}, and this version of Preflight reads up to format {known}; \
+         upgrade Preflight, or use another --state-dir"
+    )]
+    Newer {
+        /// The data's version.
+        found: i64,
+        /// The newest that this program reads.
+        known: i64,
+    },
+    /// Trying again later may work.
+    #[error("the library is busy: {0}")]
+    Busy(String),
+    /// A file or folder cannot be used.
+    #[error("cannot use {}: {source}", path.display())]
+    File {
+        /// The file or folder.
+        path: PathBuf,
+        /// The system's answer.
+        source: io::Error,
+    },
+    /// What is stored cannot be decoded.
+    #[error("the library holds a damaged record: {0}")]
+    Damaged(#[from] prost::DecodeError),
+    /// The database failed.
+    #[error("the library's database failed: {0}")]
+    Database(Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl Error {
+    fn at(path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> Self {
+        |source| Self::File { path: path.into(), source }
+    }
+}

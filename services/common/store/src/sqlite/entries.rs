@@ -1,0 +1,252 @@
+//! Entries, and keeping their files in step.
+//!
+//! The database is the truth. A change notes its entry in `unmirrored` within the same transaction, and the note is
+//! removed only once the files are right, so whoever comes next finishes the work of a process that was killed.
+
+use preflight_proto::v1::{Entry, Run, Shape};
+use prost::Message;
+use rusqlite::{Transaction, TransactionBehavior, params};
+use serde_json::json;
+
+use super::Database;
+use crate::{EntryKey, Page, PageRequest, Result, entry};
+
+const LIST: &str = "SELECT position, summary FROM entries WHERE position < ? ORDER BY position DESC";
+/// The trigram index cannot find words of one or two characters, so those are looked for in each row's text.
+const SEARCH: &str = "
+    SELECT position, summary FROM search CROSS JOIN entries ON position = search.rowid
+    WHERE search.rowid < ?1 AND NOT EXISTS (SELECT 1 FROM json_each(?2) WHERE instr(text, value) = 0)";
+/// Hops from each shape to the next in the index, where DISTINCT would read every entry.
+const SHAPES: &str = "
+    WITH RECURSIVE hop (shape) AS (
+        SELECT min(shape) FROM entries
+        UNION ALL
+        SELECT (SELECT min(shape) FROM entries WHERE shape > hop.shape) FROM hop WHERE shape IS NOT NULL
+    )
+    SELECT 0, shape FROM hop WHERE shape IS NOT NULL";
+
+impl Database {
+    pub(super) fn record_run(&self, offered: Entry, run: Run) -> Result<Option<String>> {
+        self.change(|| {
+            let stored = self.entry(&EntryKey::Fingerprint(entry::fingerprint(&offered).to_owned()))?;
+            let name = stored.as_ref().map(|stored| entry::name(stored).to_owned());
+            let Some(entry) = entry::with_run(stored, offered, run) else { return Ok(name) };
+            let name = match name {
+                Some(name) => {
+                    let sql = "UPDATE entries SET summary = ?, whole = ? WHERE name = ?";
+                    let summary = entry::summary(&entry).encode_to_vec();
+                    self.connection.execute(sql, params![summary, entry.encode_to_vec(), name])?;
+                    name
+                }
+                None => self.insert(entry)?,
+            };
+            self.note_unmirrored(&name)?;
+            Ok(Some(name))
+        })
+    }
+
+    fn insert(&self, mut entry: Entry) -> Result<String> {
+        let name = self.free_name(&entry)?;
+        entry.preflight.get_or_insert_default().name.clone_from(&name);
+        let shape = Shape { slices: 1, ..entry.shape.clone().unwrap_or_default() }.encode_to_vec();
+        let (summary, whole) = (entry::summary(&entry).encode_to_vec(), entry.encode_to_vec());
+        self.connection
+            .prepare_cached("INSERT INTO entries (name, fingerprint, shape, summary, whole) VALUES (?, ?, ?, ?, ?)")?
+            .execute(params![name, entry::fingerprint(&entry), shape, summary, whole])?;
+        self.connection
+            .prepare_cached("INSERT INTO search (rowid, text) VALUES (?, ?)")?
+            .execute(params![self.connection.last_insert_rowid(), entry::searchable(&entry)])?;
+        Ok(name)
+    }
+
+    /// A file that the database does not know, such as a user's own, also keeps its name.
+    fn free_name(&self, entry: &Entry) -> Result<String> {
+        let mut taken = self.connection.prepare_cached("SELECT 1 FROM entries WHERE name = ?")?;
+        let mut names = entry::names(entry);
+        loop {
+            let name = names.next().unwrap_or_default();
+            if !taken.exists([&name])? && !self.mirror.has_either(&name) {
+                return Ok(name);
+            }
+        }
+    }
+
+    pub(super) fn delete_entry(&self, name: &str) -> Result<bool> {
+        self.change(|| {
+            let sql = "DELETE FROM search WHERE rowid = (SELECT position FROM entries WHERE name = ?)";
+            self.connection.execute(sql, [name])?;
+            let found = self.connection.execute("DELETE FROM entries WHERE name = ?", [name])? == 1;
+            if found {
+                self.note_unmirrored(name)?;
+            }
+            Ok(found)
+        })
+    }
+
+    fn entry(&self, key: &EntryKey) -> Result<Option<Entry>> {
+        let (sql, key) = match key {
+            EntryKey::Name(name) => ("SELECT position, whole FROM entries WHERE name = ?", name),
+            EntryKey::Fingerprint(hash) => ("SELECT position, whole FROM entries WHERE fingerprint = ?", hash),
+        };
+        Ok(self.rows(sql, [key], 1)?.pop().map(|(_, entry)| entry))
+    }
+
+    /// Reads an entry, and restores its files if they have gone.
+    pub(super) fn mirrored_entry(&self, key: &EntryKey) -> Result<Option<Entry>> {
+        let entry = self.entry(key)?;
+        if let Some(name) = entry.as_ref().map(entry::name).filter(|name| !self.mirror.has_both(name)) {
+            self.change(|| self.note_unmirrored(name))?;
+        }
+        Ok(entry)
+    }
+
+    pub(super) fn entries(&self, query: &str, page: PageRequest) -> Result<Page<Entry>> {
+        let after = page.after.unwrap_or(i64::MAX);
+        let (long, short): (Vec<_>, Vec<_>) = entry::words(query).partition(|word| word.chars().count() >= 3);
+        if long.is_empty() && short.is_empty() {
+            return self.page(LIST, [after], page.size);
+        }
+        let short = json!(short).to_string();
+        if long.is_empty() {
+            return self.page(&format!("{SEARCH} ORDER BY search.rowid DESC"), params![after, short], page.size);
+        }
+        let phrases: Vec<_> = long.iter().map(|word| format!("\"{}\"", word.replace('"', "\"\""))).collect();
+        let sql = format!("{SEARCH} AND search MATCH ?3 ORDER BY search.rowid DESC");
+        self.page(&sql, params![after, short, phrases.join(" ")], page.size)
+    }
+
+    pub(super) fn shapes(&self) -> Result<Vec<Shape>> {
+        Ok(self.rows(SHAPES, [], usize::MAX)?.into_iter().map(|(_, shape)| shape).collect())
+    }
+
+    /// Finishes the mirror's pending work. If its whole folder has gone, that is every entry.
+    pub(super) fn heal(&self) -> Result<()> {
+        if !self.mirror.0.exists() && self.connection.prepare("SELECT 1 FROM entries")?.exists([])? {
+            self.connection.execute("INSERT OR IGNORE INTO unmirrored SELECT name FROM entries", [])?;
+        }
+        self.mirror_changes();
+        Ok(())
+    }
+
+    fn note_unmirrored(&self, name: &str) -> Result<()> {
+        self.connection.execute("INSERT OR IGNORE INTO unmirrored VALUES (?)", [name])?;
+        Ok(())
+    }
+
+    /// Commits to the disk itself: a failure that a power cut lost would let an earlier pass be reused.
+    fn change<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.connection.pragma_update(None, "synchronous", "FULL")?;
+        let result = self.exclusively(work);
+        self.connection.pragma_update(None, "synchronous", "NORMAL")?;
+        self.mirror_changes();
+        result
+    }
+
+    fn exclusively<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let transaction = Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate)?;
+        let result = work()?;
+        transaction.commit()?;
+        Ok(result)
+    }
+
+    /// The change is already committed, so a file that cannot be written is left for next time.
+    fn mirror_changes(&self) {
+        if let Err(error) = self.try_mirror_changes() {
+            tracing::warn!("the library's files are behind its database: {error}");
+        }
+    }
+
+    fn try_mirror_changes(&self) -> Result<()> {
+        let mut pending = self.connection.prepare_cached("SELECT name FROM unmirrored LIMIT 64")?;
+        // In batches, because the write lock, by which writers of files take turns, also holds up other processes.
+        while pending.exists([])? {
+            self.exclusively(|| {
+                for name in pending.query_map([], |row| row.get(0))?.collect::<rusqlite::Result<Vec<String>>>()? {
+                    match self.entry(&EntryKey::Name(name.clone()))? {
+                        Some(entry) => self.mirror.write(&entry)?,
+                        None => self.mirror.remove(&name)?,
+                    }
+                    self.connection.execute("DELETE FROM unmirrored WHERE name = ?", [name])?;
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::time::Instant;
+
+    use preflight_proto::v1::Preflight;
+
+    use super::*;
+    use crate::Sqlite;
+
+    const PAGE: PageRequest = PageRequest { size: 20, after: None };
+
+    /// Fills a library, and returns how many pages of the file each kind of lookup reads from a cold start.
+    fn pages_read(entries: u32) -> Vec<u64> {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::create_dir(folder.path().join("library")).unwrap();
+        let store = Sqlite::open(folder.path()).unwrap();
+        let database = store.0.lock().unwrap();
+        let fill = || {
+            (0..entries).try_for_each(|number| {
+                let (name, fingerprint) = (format!("job-{number}-x"), format!("{number:064x}"));
+                let entry = Entry {
+                    preflight: Some(Preflight { name, fingerprint, ..Default::default() }),
+                    shape: Some(Shape { topology: format!("{}x16", number % 8), ..Default::default() }),
+                    source: if number == 7 { "JobSet/rare" } else { "JobSet/maxtext" }.repeat(2),
+                    source_manifest: "#".repeat(2000),
+                    ..Default::default()
+                };
+                database.insert(entry).map(drop)
+            })
+        };
+        database.exclusively(fill).unwrap();
+
+        let by_fingerprint = EntryKey::Fingerprint(format!("{:064x}", 7));
+        let lookups: [(&str, &dyn Fn() -> usize, usize); 5] = [
+            ("fingerprint", &|| database.entry(&by_fingerprint).unwrap().iter().len(), 1),
+            ("rare word", &|| database.entries("rare", PAGE).unwrap().items.len(), 1),
+            ("common words", &|| database.entries("maxtext 3x16", PAGE).unwrap().items.len(), 20),
+            ("list", &|| database.entries("", PAGE).unwrap().items.len(), 20),
+            ("shapes", &|| database.shapes().unwrap().len(), 8),
+        ];
+        let measure = |(name, lookup, expected): (&str, &dyn Fn() -> usize, usize)| {
+            database.connection.execute_batch("PRAGMA shrink_memory").unwrap();
+            let before = reads();
+            assert_eq!(lookup(), expected, "{name}");
+            let pages = reads() - before;
+            let start = Instant::now();
+            (0..100).for_each(|_| assert_eq!(lookup(), expected));
+            println!("{entries} entries, {name}: {pages} pages, {:?}", start.elapsed() / 100);
+            pages
+        };
+        lookups.map(measure).to_vec()
+    }
+
+    /// SQLite reads a page with one system call, and Linux counts those for each thread.
+    fn reads() -> u64 {
+        let counts = std::fs::read_to_string("/proc/thread-self/io").unwrap();
+        counts.lines().find_map(|line| line.strip_prefix("syscr: ")).unwrap().parse().unwrap()
+    }
+
+    fn assert_lookups_scale(small: u32, large: u32) {
+        let (small, large) = (pages_read(small), pages_read(large));
+        assert!(small.iter().zip(&large).all(|(small, large)| *large <= 3 * small), "{small:?} then {large:?}");
+    }
+
+    #[test]
+    fn lookups_do_not_read_the_whole_library() {
+        assert_lookups_scale(200, 4_000);
+    }
+
+    #[test]
+    #[ignore = "slow"]
+    fn lookups_stay_small_at_a_hundred_thousand_entries() {
+        assert_lookups_scale(1_000, 100_000);
+    }
+}

@@ -1,0 +1,51 @@
+use preflight_proto::v1::{Derivation, Entry, Host, Level, Outcome, Preflight, Record, Run, Shape, Verdict};
+use preflight_store::{EntryKey, PageRequest, Store, entry};
+
+pub fn offer(name: &str, fingerprint: &str) -> Entry {
+    Entry {
+        preflight: Some(Preflight {
+            name: name.into(),
+            fingerprint: fingerprint.into(),
+            manifest: format!("kind: Job # {fingerprint}\n"),
+            changes: Vec::new(),
+        }),
+        shape: Some(Shape { accelerator: "tpu-v6e-slice".into(), topology: "4x4".into(), ..Default::default() }),
+        source: "JobSet/train".into(),
+        source_manifest: "kind: JobSet\n".into(),
+        ..Default::default()
+    }
+}
+
+/// A hardware run that ended at a given second, which is also its id.
+pub fn run(second: i64, outcome: Outcome) -> Run {
+    Run {
+        id: second.to_string(),
+        verdict: Some(Verdict {
+            outcome: outcome.into(),
+            level: Level::Hardware.into(),
+            hosts: vec![Host::default()],
+            ..Default::default()
+        }),
+        evidence: vec!["{}".into()],
+        end_time: Some(pbjson_types::Timestamp { seconds: second, nanos: 0 }),
+        ..Default::default()
+    }
+}
+
+pub fn record(id: &str, request_id: &str) -> Record {
+    let derivation = Derivation { id: id.into(), request_id: request_id.into(), ..Default::default() };
+    Record { derivation: Some(derivation), ..Default::default() }
+}
+
+pub async fn enter(store: &dyn Store, entry: Entry) -> String {
+    store.record_run(entry, run(1, Outcome::Pass)).await.unwrap().unwrap()
+}
+
+pub async fn named(store: &dyn Store, name: &str) -> Option<Entry> {
+    store.entry(EntryKey::Name(name.into())).await.unwrap()
+}
+
+pub async fn search(store: &dyn Store, query: &str) -> Vec<String> {
+    let page = store.entries(query.into(), PageRequest { size: u16::MAX, after: None }).await.unwrap();
+    page.items.iter().map(|found| entry::name(found).to_owned()).collect()
+}
