@@ -11,15 +11,16 @@ env_prefix: M_
 arguments:
   - keys: [steps]
     set: '{steps}'
-    accepts: '[-+]?\d[\d_]*'
+    # Any spelling that YAML reads as a number.
+    accepts: &number '[-+]?\d[\d_]*(\.0*|(\.\d*)?[eE]\+?\d+)?'
     reason: a short run shows that the job starts, compiles and trains
   - keys: [dataset_type]
     set: synthetic
-    accepts: 'synthetic|hf|grain|tfds|c4_mlperf|c4|c4-array_record|array_record|olmo_grain'
+    accepts: 'synthetic|hf|grain|tfds|c4_mlperf|c4|c4-array_record|olmo_grain'
     reason: production data is not read
   - keys: [enable_checkpointing]
     set: 'false'
-    accepts: &boolean '(?i)true|false|0|1|yes|no|on|off'
+    accepts: &boolean '(?i)true|false|0|1|yes|no|on|off|t|f|y|n'
     reason: no checkpoint is read or written
   - keys: [run_name]
     set: preflight
@@ -37,19 +38,30 @@ arguments:
   - keys: [load_parameters_path, load_full_state_path, lora_input_adapters_path, local_checkpoint_directory]
     drop: true
     reason: no checkpoint is read or written
-  - keys: [compiled_trainstep_file]
+  - keys: [compiled_trainstep_file, compile_topology]
     drop: true
     reason: a step compiled ahead of time does not fit the changed settings
-  - keys: [metrics_file]
+  - keys: [compile_topology_num_slices, elastic_min_slice_count]
+    replace: '-1'
+    accepts: *number
+    reason: there is one slice
+  - keys:
+      - metrics_file
+      - mllog_file
+      - dump_hlo_gcs_dir
+      - dump_jaxpr_gcs_dir
+      - managed_mldiagnostics_storage_path
+      - save_quantized_params_path
+      - checkpoint_todelete_full_path
     drop: true
     reason: output stays in the pod
   - keys: [eval_interval, profile_periodically_period]
     replace: '-1'
-    accepts: '[-+]?\d[\d_]*'
+    accepts: *number
     reason: evaluation and profiling assume a long run on real data
   - keys: [local_checkpoint_period]
     replace: '0'
-    accepts: '[-+]?\d[\d_]*'
+    accepts: *number
     reason: no checkpoint is read or written
   - keys:
       - enable_emergency_checkpoint
@@ -79,10 +91,10 @@ arguments:
     replace: 'false'
     accepts: *boolean
     reason: nothing is reported or uploaded
-  - keys: [enable_diloco]
+  - keys: [enable_diloco, enable_streaming_diloco, elastic_enabled]
     replace: 'false'
     accepts: *boolean
-    reason: DiLoCo works between slices
+    reason: DiLoCo and elastic training work between slices
 env:
   - keys: [UPLOAD_DATA_TO_TENSORBOARD]
     drop: true
@@ -100,8 +112,12 @@ keep:
   - quantization
   - dtype
   - weight_dtype
+  - gradient_accumulation_steps
+reads: [quant_cfg_path]
 refuse:
   hardware: cpu
+  # Synthetic batches have no chosen and rejected halves.
+  use_dpo: '(?i)true|1|yes|on|t|y'
 slices:
   axes: ['dcn_*_parallelism']
   automatic: dcn_data_parallelism
@@ -110,3 +126,5 @@ slices:
 proof:
   pattern: 'completed step: (?<step>\d+), seconds: (?<seconds>[^,\s]+),.*\bloss: (?<loss>[^,\s]+)'
   every_host: true
+not_covered:
+  - JAX's coordination service, which MaxText may not start on TPUs when checkpointing is off
