@@ -1,0 +1,43 @@
+//! Runs `preflight serve`.
+
+use std::{fs, net::TcpStream, os::unix::fs::PermissionsExt};
+
+use preflight_testbed::process::{eventually, free_ports};
+
+use super::{Preflight, Running};
+
+/// A `preflight serve` on a free loopback port. It is killed when dropped.
+pub struct Server {
+    pub process: Running,
+    /// `127.0.0.1:PORT`.
+    pub address: String,
+    pub token: String,
+    pub token_file: String,
+}
+
+impl Preflight {
+    /// Starts `serve FLAGS` with a port and a token of its own, and waits until it listens.
+    pub fn serve(&self, flags: &[&str]) -> Server {
+        let [port] = free_ports();
+        let (address, token) = (format!("127.0.0.1:{port}"), format!("the-token-of-the-server-on-port-{port}"));
+        let token_file = self.file(&format!("token-{port}"), &token);
+        fs::set_permissions(&token_file, fs::Permissions::from_mode(0o600)).unwrap();
+        let mut process = self.spawn(&[&["serve", "--listen", &address, "--token-file", &token_file], flags].concat());
+        eventually("the server listens", || {
+            assert!(!process.has_ended(), "the server ended:\n{}", process.stderr());
+            TcpStream::connect(&address).is_ok()
+        });
+        Server { process, address, token, token_file }
+    }
+}
+
+impl Server {
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    /// Another user, whose commands go to this server.
+    pub fn client(&self) -> Preflight {
+        Preflight::new().env("PREFLIGHT_SERVER", self.url()).env("PREFLIGHT_TOKEN_FILE", &self.token_file)
+    }
+}

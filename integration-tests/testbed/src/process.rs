@@ -1,0 +1,97 @@
+//! Child processes and folders that end with the test process, however it ends.
+
+use std::{
+    future::Future,
+    net::TcpListener,
+    os::unix::process::CommandExt,
+    path::PathBuf,
+    process::{Child, Command, Stdio},
+    sync::{LazyLock, mpsc},
+    thread,
+    time::{Duration, Instant},
+};
+
+use tempfile::TempDir;
+use tokio::runtime::{Builder, Runtime};
+
+/// How long the rig waits for what must happen. Generous, since no test may depend on speed.
+pub const PATIENCE: Duration = Duration::from_secs(180);
+
+/// A shared cluster outlives any one test's runtime. These threads also never end, which matters because the
+/// parent-death signal follows the thread that forked.
+pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    Builder::new_multi_thread().worker_threads(2).thread_name("testbed").enable_all().build().unwrap()
+});
+
+/// Statics are never dropped, so a shell removes the folder once our end of its input closes.
+static SCRATCH: LazyLock<(PathBuf, Child)> = LazyLock::new(|| {
+    let folder = tempfile::Builder::new().prefix("testbed-").tempdir().unwrap().keep();
+    let mut sweeper = Command::new("sh");
+    sweeper.args(["-c", r#"read -r _; rm -rf "$0" || { sleep 1; rm -rf "$0"; }"#]).arg(&folder).process_group(0);
+    (folder, sweeper.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
+});
+
+/// A temporary folder that goes when dropped, or else when this process ends.
+pub fn scratch() -> TempDir {
+    tempfile::tempdir_in(&SCRATCH.0).unwrap()
+}
+
+/// A child that is killed when dropped, or else when this process ends.
+#[derive(Debug)]
+pub struct Daemon(pub Child);
+
+impl Daemon {
+    /// Starts the command.
+    pub fn spawn(mut command: Command) -> Self {
+        #[cfg(target_os = "linux")]
+        #[allow(unsafe_code, reason = "prctl is safe between fork and exec")]
+        unsafe {
+            command.pre_exec(|| {
+                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+                Ok(())
+            });
+        }
+        let program = command.get_program().to_owned();
+        Self(block_on(async move { command.spawn() }).unwrap_or_else(|error| panic!("cannot run {program:?}: {error}")))
+    }
+
+    /// Sends a signal, such as `libc::SIGINT`.
+    pub fn signal(&self, number: i32) {
+        signal(self.0.id(), number);
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+#[allow(unsafe_code, reason = "kill touches no memory")]
+pub(crate) fn signal(pid: u32, number: i32) {
+    unsafe { libc::kill(pid as i32, number) };
+}
+
+/// Loopback ports that were free a moment ago, all different.
+pub fn free_ports<const N: usize>() -> [u16; N] {
+    let listeners = [(); N].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    listeners.each_ref().map(|listener| listener.local_addr().unwrap().port())
+}
+
+/// Polls until `condition` holds, and panics, naming `what`, if it has not within [`PATIENCE`].
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        thread::sleep(Duration::from_millis(50));
+    }
+}
+
+/// Runs a future on the rig's own runtime, and waits for it. Not for use inside a script's closure.
+pub fn block_on<T: Send + 'static>(future: impl Future<Output = T> + Send + 'static) -> T {
+    let (sender, receiver) = mpsc::channel();
+    RUNTIME.spawn(async move { sender.send(future.await).ok() });
+    receiver.recv().expect("a task of the testbed panicked")
+}
