@@ -23,7 +23,7 @@ pub mod trace;
 
 pub use auth::{InvalidToken, Token};
 pub use channel::{Channel, CheckerClient, GeneratorClient, LibraryClient};
-pub use remote::{AddressError, Credentials};
+pub use remote::{AddressError, Credentials, is_local};
 pub use retry::repeatable;
 pub use server::{Server, ServerError, Services};
 

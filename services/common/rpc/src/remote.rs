@@ -69,14 +69,20 @@ fn unreachable(url: &str, error: &(dyn Error + 'static)) -> Status {
     Status::unavailable(format!("cannot reach {url}: {}", status::root_cause(error)))
 }
 
+/// Whether a URL, or `HOST:PORT`, names this machine.
+pub fn is_local(url: &str) -> bool {
+    url.parse::<Uri>().is_ok_and(|uri| {
+        let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+        host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    })
+}
+
 fn resolve(url: &str, allow_plaintext: bool) -> Result<Uri, AddressError> {
     let malformed = || AddressError::Malformed(url.to_owned());
     let uri: Uri = url.parse().map_err(|_| malformed())?;
     let authority = uri.authority().filter(|authority| !authority.as_str().contains('@')).ok_or_else(malformed)?;
-    let host = authority.host().trim_matches(['[', ']']);
-    let local = host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
     let scheme = match uri.scheme_str() {
-        Some("http") | None if local || allow_plaintext => "http",
+        Some("http") | None if is_local(url) || allow_plaintext => "http",
         Some("http") => return Err(AddressError::Plaintext(url.to_owned())),
         Some("https") | None => "https",
         Some(_) => return Err(malformed()),

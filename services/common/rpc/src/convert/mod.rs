@@ -51,3 +51,10 @@ pub fn from_pool(pool: &v1::Pool) -> Pool {
         chips_per_host: pool.chips_per_host.try_into().unwrap_or_default(),
     }
 }
+
+/// The pool that a stored preflight's shape shows to exist.
+pub fn pool_of(shape: v1::Shape) -> v1::Pool {
+    let v1::Shape { accelerator, topology, hosts_per_slice: hosts, chips_per_host, .. } = shape;
+    let name = format!("{accelerator} {topology} in the library");
+    v1::Pool { name, accelerator, topology, hosts, chips_per_host, node_versions: Vec::new() }
+}

@@ -1,0 +1,159 @@
+//! Turns a request into a candidate for the checker, or into the verdict that there is none.
+
+use preflight_core::{
+    Derived, Draft, Refusal, Rejection, Source,
+    mask::mask,
+    settings::{Choices, Operator},
+    verdict::Finding,
+};
+use preflight_proto::v1::{
+    self, CheckRequest, Derivation, DeriveRequest, Entry, GetEntryRequest, Options, get_entry_request::Key,
+};
+use preflight_rpc::{convert, status::invalid};
+use prost::Message;
+use sha2::{Digest, Sha256};
+use tonic::Status;
+
+use crate::Generator;
+
+const MAX_REQUEST_ID_BYTES: usize = 256;
+
+/// What is to be done for a request.
+pub(crate) struct Plan {
+    /// All that is known before any check. It has a verdict only if there is nothing to check.
+    pub derivation: Derivation,
+    /// Lacks the derivation's id.
+    pub check: Option<CheckRequest>,
+    /// To be added to the checker's verdict.
+    pub notes: Vec<v1::Finding>,
+}
+
+/// Where the candidate comes from.
+enum Origin {
+    Rules,
+    Caller(String),
+    Library(v1::Preflight),
+}
+
+/// Checks what needs no parsing, spells out the level, and returns the hash by which a repeat is known.
+pub(crate) fn normalize(request: &mut DeriveRequest) -> Result<String, Status> {
+    if request.request_id.len() > MAX_REQUEST_ID_BYTES {
+        return Err(invalid(format!("request_id is longer than {MAX_REQUEST_ID_BYTES} bytes")));
+    }
+    let has_manifest = !request.source_manifest.is_empty() || !request.candidate_manifest.is_empty();
+    if has_manifest && !request.preflight_name.is_empty() {
+        return Err(invalid("preflight_name goes in place of source_manifest and candidate_manifest, not with them"));
+    }
+    request.set_level(convert::level(convert::requested_level(request.level)?));
+    request.options.get_or_insert_default();
+    Ok(format!("{:x}", Sha256::digest(request.encode_to_vec())))
+}
+
+impl Generator {
+    pub(crate) async fn plan(&self, request: DeriveRequest) -> Result<Plan, Status> {
+        let DeriveRequest { source_manifest, request_id, level, options, candidate_manifest, preflight_name } = request;
+        let options = self.config.with_defaults(options);
+        let (source_manifest, options, origin) = if !preflight_name.is_empty() {
+            let key = Some(Key::Name(preflight_name));
+            let entry = self.library.clone().get_entry(GetEntryRequest { key }).await?.into_inner().entry;
+            rerun(entry.unwrap_or_default(), options)
+        } else if candidate_manifest.is_empty() {
+            (source_manifest, options, Origin::Rules)
+        } else {
+            (source_manifest, options, Origin::Caller(candidate_manifest))
+        };
+        let settings = convert::options(Some(&options))?;
+        let check = CheckRequest { attempt: 1, source_manifest, level, options: Some(options), ..Default::default() };
+        self.apply(settings.choices, move |operator, choices| {
+            let source = Source::read(&check.source_manifest, settings.workload.as_deref())?;
+            let derivation =
+                Derivation { request_id: request_id.clone(), source: source.title(), level, ..Default::default() };
+            let mut plan = Plan { derivation, check: Some(check.clone()), notes: Vec::new() };
+            plan.choose_candidate(&source, &origin, operator, choices)?;
+            Ok(plan)
+        })
+        .await
+    }
+}
+
+/// A stored preflight runs under the steps and recipe that it was made with, whatever passed before.
+fn rerun(entry: Entry, options: Options) -> (String, Options, Origin) {
+    let recipes = Some(entry.recipe).filter(|recipe| !recipe.is_empty()).into_iter().collect();
+    let options = Options { steps: entry.steps, recipes, workload: String::new(), no_reuse: true, ..options };
+    (entry.source_manifest, options, Origin::Library(entry.preflight.unwrap_or_default()))
+}
+
+impl Plan {
+    fn choose_candidate(
+        &mut self,
+        source: &Source,
+        origin: &Origin,
+        operator: &Operator,
+        choices: &Choices,
+    ) -> Result<(), Refusal> {
+        let verify = |candidate| preflight_core::verify(source, candidate, operator, choices);
+        let derive = || preflight_core::derive(source, operator, choices);
+        match origin {
+            Origin::Rules => self.adopt(derive()?),
+            Origin::Caller(candidate) => {
+                // A candidate is recorded only once it is known to hold no credential. The verdict is the checker's.
+                match verify(candidate) {
+                    Ok(verified) => self.describe(&verified.shape, Some(convert::preflight(&verified.preflight))),
+                    Err(Rejection::Judged(_)) => self.describe(&derive()?.shape, None),
+                    Err(Rejection::Refused(refusal)) => return Err(refusal),
+                }
+                self.submit(candidate);
+            }
+            Origin::Library(stored) => match verify(&stored.manifest) {
+                Ok(verified) => {
+                    let fingerprint = verified.preflight.fingerprint;
+                    self.describe(&verified.shape, Some(v1::Preflight { fingerprint, ..stored.clone() }));
+                    self.submit(&stored.manifest);
+                }
+                Err(rejection) => {
+                    self.adopt(derive()?);
+                    self.notes.push(derived_again(&stored.name, &rejection));
+                }
+            },
+        }
+        Ok(())
+    }
+
+    fn adopt(&mut self, Derived { shape, draft }: Derived) {
+        match draft {
+            Draft::Ready(preflight) => {
+                self.describe(&shape, Some(convert::preflight(&preflight)));
+                self.submit(&preflight.manifest);
+            }
+            Draft::Stopped { verdict, recipe_skeleton } => {
+                self.describe(&shape, None);
+                self.check = None;
+                self.derivation.verdict = Some(convert::verdict(&verdict));
+                self.derivation.recipe_skeleton = mask(&recipe_skeleton.unwrap_or_default()).into_owned();
+            }
+        }
+    }
+
+    fn describe(&mut self, shape: &preflight_core::shape::Shape, preflight: Option<v1::Preflight>) {
+        self.derivation.shape = Some(convert::shape(shape));
+        self.derivation.preflight = preflight;
+    }
+
+    fn submit(&mut self, candidate: &str) {
+        if let Some(check) = &mut self.check {
+            candidate.clone_into(&mut check.candidate_manifest);
+        }
+    }
+}
+
+fn derived_again(name: &str, rejection: &Rejection) -> v1::Finding {
+    let cause = match rejection {
+        Rejection::Refused(refusal) => &refusal.message,
+        Rejection::Judged(verdict) => &verdict.summary,
+    };
+    convert::finding(&Finding::new(
+        "DERIVED_AGAIN",
+        format!("The stored {name} is no longer accepted, so it was derived again from its source: {}", mask(cause)),
+        format!("Once the new preflight has passed, `preflight library rm {name}` removes the old one."),
+    ))
+}
