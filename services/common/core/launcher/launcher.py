@@ -37,6 +37,7 @@ FAILED = 86
 MATRIX_SIZE = 256
 RELEASE_SECONDS = 60
 RAY_PROBE_PORT = 29617
+TPU_KINDS = {"v4": "TPU v4", "v5litepod": "TPU v5 lite", "v5p": "TPU v5", "v6e": "TPU v6 lite", "tpu7x": "TPU7x"}
 
 Report = dict[str, Any]
 
@@ -420,10 +421,13 @@ def probe_xla(report: Report, salt: int) -> None:
     import torch_xla.distributed.spmd as xs
     import torch_xla.runtime as xr
 
-    if not hasattr(xm, "xla_device_kind"):
-        raise Unprovable("PyTorch/XLA cannot name its devices before version 2.6")
     platform, device, total = str(xla_platform()), torch_xla.device(), xr.global_runtime_device_count()
-    kinds = [xm.xla_device_kind(name) for name in torch_xla._XLAC._xla_get_runtime_devices()]
+    if hasattr(xm, "xla_device_kind") and not xr.is_spmd():
+        kind = xm.xla_device_kind(device)
+    else:
+        # The runtime will not say under SPMD, or before version 2.6, so this is the host's word.
+        kind = importlib.import_module("torch_xla._internal.tpu").get_tpu_type() if platform == "tpu" else platform
+    kinds = [TPU_KINDS.get(kind, kind)] * xr.addressable_runtime_device_count()
     if xr.is_spmd():
         describe(report, platform, kinds, total, xr.process_index(), xr.process_count())
         mesh = xs.Mesh(list(range(total)), (total,), ("all",))
