@@ -6,7 +6,11 @@ use std::{
     os::unix::process::CommandExt,
     path::PathBuf,
     process::{Child, Command, Stdio},
-    sync::{LazyLock, mpsc},
+    sync::{
+        LazyLock,
+        atomic::{AtomicU32, Ordering},
+        mpsc,
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -73,10 +77,13 @@ pub(crate) fn signal(pid: u32, number: i32) {
     unsafe { libc::kill(pid as i32, number) };
 }
 
-/// Loopback ports that were free a moment ago, all different.
+/// Loopback ports that were free a moment ago, and that this process has not been given before.
+///
+/// They lie below the kernel's ephemeral range, where an outgoing connection could take one before its server starts.
 pub fn free_ports<const N: usize>() -> [u16; N] {
-    let listeners = [(); N].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-    listeners.each_ref().map(|listener| listener.local_addr().unwrap().port())
+    static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| AtomicU32::new(uuid::Uuid::new_v4().as_fields().0 >> 8));
+    let mut candidates = std::iter::repeat_with(|| 11_000 + (NEXT.fetch_add(1, Ordering::Relaxed) % 18_000) as u16);
+    [(); N].map(|()| candidates.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap())
 }
 
 /// Polls until `condition` holds, and panics, naming `what`, if it has not within [`PATIENCE`].

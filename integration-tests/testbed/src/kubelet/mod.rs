@@ -16,13 +16,14 @@ use kube::{
     runtime::watcher::{self, Event},
 };
 use serde_json::{Value, json};
+use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
     Host, PodRecord,
     cluster::api::Api,
     container::Networks,
-    pod::{Chooser, Pod, Site},
+    pod::{Chooser, Pod, Site, Status},
     process::RUNTIME,
     text,
 };
@@ -112,8 +113,8 @@ impl State {
             let chooser = self.choosers.lock().unwrap().get(text(&object["metadata"]["namespace"])).cloned();
             let chooser = chooser.unwrap_or_else(|| Arc::new(Host::healthy));
             let pod = Pod::new(object, Site::Cluster(self.api.clone()), self.networks.clone());
+            self.spawn(report(self.api.clone(), pod.clone(), pod.status.subscribe()));
             self.spawn(pod.clone().run(chooser));
-            self.spawn(report(self.api.clone(), pod.clone()));
             (arrival, pod)
         });
         if let Some(grace) = deleting {
@@ -124,9 +125,8 @@ impl State {
 }
 
 /// Writes each status until the last. A deleted pod stays in the API until its kubelet confirms that it has stopped.
-async fn report(api: Api, pod: Arc<Pod>) {
+async fn report(api: Api, pod: Arc<Pod>, mut changes: watch::Receiver<Status>) {
     let (path, uid) = (pod.path(), &pod.object["metadata"]["uid"]);
-    let mut changes = pod.status.subscribe();
     while changes.changed().await.is_ok() {
         let (status, ended) = {
             let status = changes.borrow_and_update();

@@ -28,7 +28,7 @@ pub(crate) use script::Exit;
 pub use script::{Gate, Script};
 use serde_json::{Value, json};
 pub(crate) use site::{Site, Surroundings};
-use status::Status;
+pub(crate) use status::Status;
 use tokio::{sync::watch, task::JoinSet, time::sleep};
 use tokio_util::sync::CancellationToken;
 

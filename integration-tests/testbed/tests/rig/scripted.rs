@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use preflight_testbed::{Cluster, Gate, Host, Pool, Script, process::eventually};
 use serde_json::{Value, json};
 
@@ -119,4 +121,37 @@ fn an_account_has_only_its_own_rights_and_its_requests_are_counted() {
     let about_pods = || cluster.requests().into_iter().filter(|request| request.resource == "pods");
     eventually("the audit log has it", || about_pods().count() > 0);
     assert_eq!(about_pods().map(|request| request.code).collect::<Vec<_>>(), [Some(403)]);
+}
+
+#[test]
+fn a_dropped_stream_ends_while_its_container_runs_on() {
+    let script = |_: &Host| {
+        let pause = Duration::from_millis(200);
+        (0..1000).fold(Script::new().log("early"), |script, _| script.sleep(pause).drop_log_streams()).hang()
+    };
+    let cluster = start(Cluster::shared(), json!({}), script);
+    let pods = pods_when(&cluster, |status| status["phase"] == "Running");
+    eventually("a stream brings the log and ends", || logs(&cluster, &pods[0], &["--follow"]).unwrap() == "early\n");
+    assert!(cluster.pods_run().iter().all(|pod| pod.phase == "Running"));
+}
+
+#[test]
+fn a_preempted_pod_is_marked_before_it_stops() {
+    let script = |_: &Host| {
+        Script::new().ignore_sigterm().condition("DisruptionTarget", "PreemptionByScheduler", "").delete_pod()
+    };
+    let cluster = start(Cluster::shared(), json!({"terminationGracePeriodSeconds": 600}), script);
+    eventually("a marked pod is being deleted", || {
+        let marked = |pod: &Value| pod["status"]["conditions"].to_string().contains("PreemptionByScheduler");
+        cluster.list("pods").iter().any(|pod| marked(pod) && pod["metadata"]["deletionTimestamp"].is_string())
+    });
+}
+
+#[test]
+fn a_pod_waits_for_a_config_map_that_it_mounts() {
+    let volumes = json!({"volumes": [{"name": "late", "configMap": {"name": "late"}}]});
+    let cluster = start(Cluster::shared(), volumes, Host::healthy);
+    eventually("the mount fails", || cluster.list("events").iter().any(|event| event["reason"] == "FailedMount"));
+    cluster.kubectl(&["create", "configmap", "late"]);
+    pods_when(&cluster, |status| status["phase"] == "Succeeded");
 }
