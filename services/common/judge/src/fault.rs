@@ -1,0 +1,135 @@
+//! Faults, and how those of a whole run become one verdict.
+
+use preflight_core::{
+    expectation::{Expectation, Removal},
+    verdict::{Blame, Finding, Level, Outcome, Verdict},
+};
+
+use crate::{
+    Cause,
+    cause::Standing,
+    excerpt,
+    log::Hit,
+    observations::{Millis, Pod},
+};
+
+/// How many bad hosts are named one by one. Other faults of one kind are told once.
+const NAMED_HOSTS: usize = 8;
+
+/// One reason why a run is no pass.
+#[derive(Debug, Clone)]
+pub(crate) struct Fault {
+    pub cause: Cause,
+    pub detail: String,
+    pub pod: String,
+    pub node: String,
+    pub excerpt: String,
+    /// When it was first seen.
+    pub at: Millis,
+    /// When its container ended, by the node's clock.
+    pub finished_at: Option<Millis>,
+    /// The log that would explain it is still being read.
+    pub unread: bool,
+}
+
+impl Fault {
+    pub(crate) fn new(cause: Cause, detail: impl Into<String>, at: Millis) -> Self {
+        let (pod, node, excerpt) = Default::default();
+        Self { cause, detail: detail.into(), pod, node, excerpt, at, finished_at: None, unread: false }
+    }
+
+    pub(crate) fn of_hit(hit: &Hit) -> Self {
+        Self::new(hit.cause, &hit.line.text, hit.line.at).showing(&hit.excerpt)
+    }
+
+    pub(crate) fn on(self, name: &str, pod: &Pod) -> Self {
+        Self { pod: name.to_owned(), node: pod.node.clone(), ..self }
+    }
+
+    pub(crate) fn showing(self, excerpt: impl Into<String>) -> Self {
+        Self { excerpt: excerpt.into(), ..self }
+    }
+
+    pub(crate) fn finding(&self) -> Finding {
+        Finding {
+            pod: self.pod.clone(),
+            node: self.node.clone(),
+            log_excerpt: excerpt::lines(&self.excerpt),
+            ..self.cause.finding(&self.detail)
+        }
+    }
+
+    /// What the preflight lacks that would account for this failure, in words.
+    fn shrinking(&self, removals: &[Removal]) -> Option<String> {
+        if self.cause.outcome() != Outcome::Fail(Blame::Workload) {
+            return None;
+        }
+        let out_of_memory = matches!(self.cause, Cause::DeviceOutOfMemory | Cause::HostOutOfMemory);
+        // A refused setting is quoted with its value, which may well be a path that we put there.
+        let about_files = !out_of_memory && !matches!(self.cause, Cause::BadConfig | Cause::NonFiniteLoss);
+        removals.iter().find_map(|removal| match removal {
+            Removal::MemoryShare(share @ 2..) if out_of_memory => {
+                Some(format!("on one slice each chip holds up to {share} times the state that it does in production"))
+            }
+            Removal::Slices(slices @ 2..) if self.cause == Cause::SliceCountMismatch => {
+                Some(format!("the preflight has one slice of the job's {slices}"))
+            }
+            Removal::Directory(path) if about_files && mentions(&self.detail, path.trim_end_matches('/')) => {
+                Some(format!("{path} is empty in the preflight"))
+            }
+            Removal::Credential(name) if self.cause == Cause::CredentialRefused || mentions(&self.detail, name) => {
+                Some(format!("the preflight has no {name}"))
+            }
+            Removal::Identity if self.cause == Cause::CredentialRefused => {
+                Some("the preflight does not have the job's service account".to_owned())
+            }
+            _ => None,
+        })
+    }
+}
+
+/// Whether the text holds the name or path by itself, and not as part of a longer one.
+fn mentions(text: &str, name: &str) -> bool {
+    let in_name = |c: char| c.is_alphanumeric() || c == '_' || c == '-';
+    !name.is_empty()
+        && text.match_indices(name).any(|(at, _)| {
+            !text[..at].ends_with(|c| in_name(c) || c == '.') && !text[at + name.len()..].starts_with(in_name)
+        })
+}
+
+/// Puts the first cause first. A deletion that was seen together with a failure is the controller's answer to it.
+pub(crate) fn rank(faults: &mut [Fault]) {
+    faults.sort_by_key(|fault| {
+        let finished_at = fault.finished_at.unwrap_or(Millis::MAX);
+        (fault.cause.standing(), fault.at, fault.cause == Cause::RunDeleted, finished_at, fault.cause)
+    });
+}
+
+/// The verdict that ranked faults give.
+pub(crate) fn verdict(faults: &[Fault], expected: &Expectation) -> Verdict {
+    let mut outcome = Outcome::Inconclusive(None);
+    let mut findings: Vec<Finding> = Vec::new();
+    for (i, fault) in faults.iter().enumerate() {
+        let told = findings.iter().filter(|finding| finding.code == fault.cause.code()).count();
+        let singly = fault.cause.standing() == Standing::Hardware;
+        if told >= if singly { NAMED_HOSTS } else { 1 } || i > 0 && fault.cause == Cause::RunDeleted {
+            continue;
+        }
+        let mut finding = fault.finding();
+        let alike = faults.iter().filter(|other| other.cause == fault.cause && other.pod != fault.pod).count();
+        if alike > 0 && told == 0 {
+            finding.message += &format!(" (and {alike} more like it)");
+        }
+        let shrinking = fault.shrinking(&expected.removals);
+        if let Some(lack) = &shrinking {
+            finding.remedy = format!("The job may be fine: {lack}. Allow for that in a recipe, or test at full size.");
+        }
+        if i == 0 {
+            outcome = shrinking.map_or(fault.cause.outcome(), |_| Outcome::Fail(Blame::Derivation));
+        }
+        findings.push(finding);
+    }
+    // Saved observations may have been edited, and no edit may let a fault grant a pass.
+    let outcome = if outcome == Outcome::Pass { Outcome::Inconclusive(None) } else { outcome };
+    Verdict::decided_by(outcome, Level::Hardware, findings)
+}
