@@ -50,6 +50,7 @@ harness: |
       config.set(max_step=steps, dir=f"{scratch}/trainer", evalers={}, init_state_builder=None, start_trace_steps=[])
       if hasattr(config, "log_every_n_steps"):
           config.log_every_n_steps = 1
+      os.makedirs(config.dir, exist_ok=True)
       config.checkpointer.dir = f"{config.dir}/checkpoints"
       config.checkpointer.save_policy = config_for_function(lambda: lambda **_: False)
       config.summary_writer = SummaryWriter.default_config()
