@@ -15,7 +15,8 @@ const SALT: u64 = 1000;
 
 /// An image with the trainers of `programs/` at `/programs`.
 fn image(environment: &str) -> Image {
-    Image::new(environment).folder("/programs", concat!(env!("CARGO_MANIFEST_DIR"), "/integration-tests/launcher/programs"))
+    Image::new(environment)
+        .folder("/programs", concat!(env!("CARGO_MANIFEST_DIR"), "/integration-tests/launcher/programs"))
 }
 
 /// The pods of one slice, with the launcher mounted as a preflight mounts it.
@@ -82,13 +83,15 @@ impl Slice {
         });
         let service = json!({"clusterIP": "None", "selector": {"job-name": "slice"}});
         let objects = [("Job", "spec", job), ("Service", "spec", service), ("ConfigMap", "data", files)];
-        let documents = objects.map(|(kind, key, body)| json!({"kind": kind, "metadata": {"name": "slice"}, key: body}));
+        let documents =
+            objects.map(|(kind, key, body)| json!({"kind": kind, "metadata": {"name": "slice"}, key: body}));
         LocalRun::of_manifest(&documents.map(|document| document.to_string()).join("\n---\n"))
     }
 
     /// Runs a script in which `launch` stands for `python3` under the launcher.
     fn run(&self, image: &Image, script: &str) -> Vec<Ending> {
-        let image = image.clone().file("/usr/local/bin/launch", "#!/bin/sh\nexec python3 /preflight/launcher.py \"$@\"\n");
+        let image =
+            image.clone().file("/usr/local/bin/launch", "#!/bin/sh\nexec python3 /preflight/launcher.py \"$@\"\n");
         self.job(&["bash", "-c", script]).run(&image).iter().map(Ending::of).collect()
     }
 

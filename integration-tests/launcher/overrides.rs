@@ -50,7 +50,11 @@ fn each_layout_gets_the_keys_that_it_knows_and_no_others() {
     for (trainer, configs, command) in [
         ("MaxText/train.py", "MaxText/configs", "launch MaxText/train.py MaxText/configs/base.yml"),
         ("MaxText/train.py", "MaxText/configs", "launch -m MaxText.train MaxText/configs/base.yml"),
-        ("src/MaxText/train.py", "src/MaxText/configs", "PYTHONPATH=src launch -m MaxText.train MaxText/configs/base.yml"),
+        (
+            "src/MaxText/train.py",
+            "src/MaxText/configs",
+            "PYTHONPATH=src launch -m MaxText.train MaxText/configs/base.yml",
+        ),
         ("src/MaxText/train.py", "src/maxtext/configs", "launch -m src.MaxText.train src/maxtext/configs/base.yml"),
     ] {
         let image = maxtext(&format!("/workspace/{trainer}"), &format!("/workspace/{configs}"));

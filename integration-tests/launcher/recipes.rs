@@ -65,7 +65,10 @@ fn proofs_find_the_training_loss() {
         ("huggingface-language-model", "{'loss': LOSS, 'grad_norm': 1.0, 'epoch': 1.0}"),
         ("huggingface-language-model", "{'loss': 'LOSS', 'grad_norm': '1', 'epoch': '1'}"),
         ("torchtitan", "[titan] - root - INFO - step:  1  loss:  LOSS  grad_norm:  1.0000  memory: 1.0GiB(1.0%)"),
-        ("megatron-lm", " [2026-01-01] iteration        1/  508626 | global batch size: 288 | lm loss: LOSS | loss scale: 1 |"),
+        (
+            "megatron-lm",
+            " [2026-01-01] iteration        1/  508626 | global batch size: 288 | lm loss: LOSS | loss scale: 1 |",
+        ),
         ("nemo", "finished step 0 with loss LOSS"),
     ] {
         let proof = Regex::new(&recipe(name).proof.unwrap().pattern).unwrap();

@@ -6,7 +6,8 @@ use serde_json::json;
 use super::{Ending, Slice, assert_proves, image, recipes::recipe};
 
 const GPU: (&str, &str) = ("gpu", "Simulated GPU");
-const TORCHRUN: &str = "torchrun --nproc_per_node=2 --master_addr=127.0.0.1 /preflight/launcher.py /programs/torch_trainer.py";
+const TORCHRUN: &str =
+    "torchrun --nproc_per_node=2 --master_addr=127.0.0.1 /preflight/launcher.py /programs/torch_trainer.py";
 
 /// Runs a command on one host of two GPUs, which the plan divides among `processes`.
 fn on_gpus(processes: u64, command: &str) -> Ending {
@@ -65,7 +66,8 @@ fn pytorch_xla_is_probed_in_each_of_its_modes() {
     require!(UserNamespaces);
     // XLA's CPU backend cannot all-reduce between threads, so the spawned process has one device.
     for (mode, devices) in [("plain", 4), ("spmd", 4), ("spawn", 1)] {
-        let slice = Slice::tpu(1, devices).plan(json!({"platform": "cpu"})).env("CPU_NUM_DEVICES", &devices.to_string());
+        let slice =
+            Slice::tpu(1, devices).plan(json!({"platform": "cpu"})).env("CPU_NUM_DEVICES", &devices.to_string());
         let endings = slice.run(&xla_image(), &format!("launch /programs/xla_trainer.py {mode}"));
         assert_proves(&endings, ("cpu", "cpu"), 1, devices);
     }
