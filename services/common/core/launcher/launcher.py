@@ -156,14 +156,14 @@ class Portable:
     """A function of this file with its first arguments, which another process unpickles by loading this file."""
 
     def __init__(self, function: Callable[..., Any], *args: object) -> None:
-        self.__name__, self.args = function.__name__, args
+        self.name, self.args = function.__name__, args
 
     def __call__(self, *args: object) -> Any:
-        return globals()[self.__name__](*self.args, *args)
+        return globals()[self.name](*self.args, *args)
 
     def __reduce__(self) -> tuple[Any, ...]:
         load = "__import__('functools').partial(__import__('runpy').run_path(path)[name], *args)"
-        return eval, (load, {"path": str(LAUNCHER), "name": self.__name__, "args": self.args})
+        return eval, (load, {"path": str(LAUNCHER), "name": self.name, "args": self.args})
 
 
 # MaxText's settings
@@ -620,7 +620,9 @@ def run_on_ray(run: Callable[[], object]) -> list[Report]:
         # Ray adds the hook to these in place.
         environment["env_vars"] = dict(environment.get("env_vars") or {})
         hook = "worker_process_setup_hook"
-        environment[hook] = Portable(note_use, token, environment.get(hook))
+        note = Portable(note_use, token, environment.get(hook))
+        # Ray wants a plain function.
+        environment[hook] = lambda: note()
         return connect(*args, **{**kwargs, "runtime_env": environment})
 
     intercept("ray._private.worker", "init", connect_noting)
