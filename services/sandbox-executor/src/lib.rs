@@ -1,6 +1,24 @@
 //! The sandbox-executor service: jailed shells.
+//!
+//! [`Executor`] serves `SandboxService` on one of the [`registry`]'s backends, and [`client::Sandbox`] is the other
+//! end of its stream. The local backends all start this same binary again as the sandbox's agent: see
+//! [`run_if_agent`].
 
-/// Acts as a jail's agent if this process was started as one. `main` calls it before anything else.
-pub fn run_if_agent() -> Option<std::process::ExitCode> {
-    None
-}
+mod agent;
+mod backend;
+mod backends;
+pub mod client;
+mod jail;
+mod proxy;
+pub mod registry;
+mod service;
+mod settings;
+mod wire;
+
+pub use agent::run_if_agent;
+pub use backend::Error;
+pub use service::Executor;
+pub use settings::{Settings, parse_duration};
+
+/// The log target for what sandboxes do.
+const AUDIT: &str = "preflight::audit";
