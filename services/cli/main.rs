@@ -1,23 +1,91 @@
 //! The `preflight` command.
 
+mod cluster;
+mod commands;
+mod failure;
+mod flags;
+mod input;
 mod judge;
+mod live;
 mod sandbox;
+mod signals;
+mod terminal;
+mod token;
+mod wiring;
 
-use std::process::ExitCode;
+use std::{env, process::ExitCode};
 
 use clap::{Parser, Subcommand};
+use tokio::runtime;
+use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
+use crate::{
+    commands::{derivations, derive, library, lookup, serve},
+    failure::{Failure, Result},
+    flags::Globals,
+};
+
+/// Derives a smoke test of one slice from a production training job, and verifies it.
 #[derive(Parser)]
+#[command(
+    name = "preflight",
+    version,
+    after_help = "\
+Examples:
+  preflight derive job.yaml                  derive and check, with no cluster
+  preflight derive job.yaml --context test   also run one slice there
+  preflight library list                     what has passed on hardware
+
+Exit codes: 0 passed at the level asked, 1 failed, 2 usage or refused input, 3 inconclusive."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    globals: Globals,
 }
 
 #[derive(Subcommand)]
 enum Command {
-    /// Judge a run's saved observations again, offline.
+    /// Derive a job's preflight, and verify it
+    #[command(after_help = "\
+Examples:
+  preflight derive job.yaml
+  preflight derive job.yaml -o yaml > preflight.yaml
+  preflight derive job.yaml --context test && kubectl apply -f job.yaml
+  preflight derive jobset/llama --context test --source-namespace training
+  helm template ./chart | preflight derive - --workload trainer")]
+    Derive(derive::DeriveArgs),
+    /// Judge a preflight that someone else wrote
+    #[command(after_help = "Example:\n  preflight check preflight.yaml --source job.yaml")]
+    Check(derive::CheckArgs),
+    /// Run a stored preflight now, whatever passed before
+    #[command(after_help = "Example:\n  preflight run llama-preflight --context test")]
+    Run(derive::RunArgs),
+    /// Say which stored preflights fit a job, and how near ones differ
+    #[command(after_help = "Example:\n  preflight lookup job.yaml")]
+    Lookup(lookup::Args),
+    /// The preflights that have passed on hardware
+    #[command(
+        subcommand,
+        after_help = "\
+Examples:
+  preflight library search llama 16x16
+  preflight library show llama-preflight -o yaml"
+    )]
+    Library(library::Command),
+    /// The history of derivations
+    #[command(subcommand)]
+    Derivations(derivations::Command),
+    /// Offer the services over gRPC
+    #[command(after_help = "\
+Examples:
+  preflight serve --context test
+  preflight serve --role generator,checker --library-url https://library:50051 --token-file token")]
+    Serve(serve::Args),
+    /// Judge a run's saved observations again, offline
     Judge(judge::Args),
-    /// Run commands in a jailed shell.
+    /// Run commands in a jailed shell
     Sandbox(sandbox::Args),
 }
 
@@ -25,8 +93,62 @@ fn main() -> ExitCode {
     if let Some(code) = preflight_sandbox_executor::run_if_agent() {
         return code;
     }
-    match Cli::parse().command {
-        Command::Judge(args) => judge::run(&args),
-        Command::Sandbox(args) => sandbox::run(&args),
+    run(&Cli::parse()).unwrap_or_else(Failure::report)
+}
+
+fn run(Cli { command, globals }: &Cli) -> Result {
+    let serving = matches!(command, Command::Serve(_));
+    start_logging(serving)?;
+    // Worker threads pay off only where many hosts or callers are served at once.
+    let busy = serving || globals.cluster.given().is_some();
+    let mut builder = if busy { runtime::Builder::new_multi_thread() } else { runtime::Builder::new_current_thread() };
+    let runtime = builder.enable_all().build().map_err(Failure::unable)?;
+    let result = match command {
+        Command::Derive(args) => runtime.block_on(derive::derive(args, globals)),
+        Command::Check(args) => runtime.block_on(derive::check(args, globals)),
+        Command::Run(args) => runtime.block_on(derive::run(args, globals)),
+        Command::Lookup(args) => runtime.block_on(lookup::run(args, globals)),
+        Command::Library(command) => runtime.block_on(library::run(command, globals)),
+        Command::Derivations(command) => runtime.block_on(derivations::run(command, globals)),
+        Command::Serve(args) => runtime.block_on(serve::run(args, globals)),
+        Command::Judge(args) => Ok(judge::run(args)),
+        Command::Sandbox(args) => Ok(sandbox::run(args)),
+    };
+    runtime.shutdown_background();
+    result
+}
+
+fn start_logging(serving: bool) -> Result<()> {
+    let default = if serving { "preflight=info" } else { "preflight=warn" };
+    let filter = env::var("PREFLIGHT_LOG").as_deref().unwrap_or(default).parse::<Targets>();
+    let filter = filter.map_err(|error| Failure::usage(format!("PREFLIGHT_LOG: {error}")))?;
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_ansi(console::colors_enabled_stderr())
+        .log_internal_errors(false);
+    tracing_subscriber::registry().with(filter).with(lines).with(serving.then(preflight_rpc::trace::layer)).init();
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_flag_of_the_main_commands_has_its_variable_and_is_in_the_manual() {
+        let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/cli.md")).unwrap();
+        let mut cli = Cli::command();
+        cli.build();
+        for name in ["derive", "check", "run", "lookup", "serve"] {
+            for flag in cli.find_subcommand(name).unwrap().get_arguments() {
+                let Some(long) = flag.get_long().filter(|long| *long != "help") else { continue };
+                let variable = format!("PREFLIGHT_{}", long.replace('-', "_").to_uppercase());
+                assert_eq!(flag.get_env(), Some(variable.as_ref()));
+                let elsewhere = flag.get_help_heading().is_some_and(|heading| heading.contains("Sandbox"));
+                assert!(elsewhere || manual.contains(&format!("--{long}")), "--{long} is not in docs/cli.md");
+            }
+        }
     }
 }

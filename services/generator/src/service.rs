@@ -56,7 +56,8 @@ impl GeneratorService for Generator {
             flagged?;
         }
         let derivation = changes.try_fold(Derivation::default(), |_, latest| async { Ok(latest) }).await?;
-        if ending::was_abandoned(&derivation) {
+        // One that broke off may have left its run behind.
+        if derivation.state() == State::Failed || ending::was_abandoned(&derivation) {
             self.cancel_runs(&id).await?;
         }
         Ok(Response::new(CancelDerivationResponse { derivation: Some(derivation) }))
@@ -82,13 +83,14 @@ impl Generator {
     /// The derivation now and whenever it changes. The last item has ended, or is an error.
     async fn changes(&self, id: &str) -> Result<BoxStream<'static, Result<Derivation, Status>>, Status> {
         let (first, updates) = self.current(id).await?;
-        let later = stream::try_unfold((self.clone(), first.clone(), updates), |(generator, shown, updates)| async move {
-            if has_ended(&shown) {
-                return Ok(None);
-            }
-            let (next, updates) = generator.next_change(&shown, updates).await?;
-            Ok(Some((next.clone(), (generator, next, updates))))
-        });
+        let later =
+            stream::try_unfold((self.clone(), first.clone(), updates), |(generator, shown, updates)| async move {
+                if has_ended(&shown) {
+                    return Ok(None);
+                }
+                let (next, updates) = generator.next_change(&shown, updates).await?;
+                Ok(Some((next.clone(), (generator, next, updates))))
+            });
         Ok(stream::iter([Ok(first)]).chain(later).boxed())
     }
 

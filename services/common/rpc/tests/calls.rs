@@ -119,7 +119,8 @@ async fn an_expired_deadline_ends_the_call_and_is_not_retried() {
 
 #[tokio::test]
 async fn a_call_is_served_in_its_callers_trace() {
-    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(preflight_rpc::trace::layer())).unwrap();
+    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(preflight_rpc::trace::layer()))
+        .unwrap();
     let (service, services) = Answering::with(Some(Code::NotFound));
     for channel in [connect(&serve(services.clone()), "secret"), services.into_channel()] {
         let span = tracing::info_span!("caller");

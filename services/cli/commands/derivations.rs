@@ -1,0 +1,66 @@
+//! `preflight derivations`.
+
+use std::process::ExitCode;
+
+use preflight_proto::v1::{
+    CancelDerivationRequest, GetDerivationRequest, ListDerivationsRequest, ListDerivationsResponse,
+};
+
+use crate::{
+    failure::Result,
+    flags::{Format, Globals},
+    terminal::{self, listing, report::Detail},
+    wiring::{self, ClusterUse},
+};
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// List derivations, newest first
+    #[command(visible_alias = "ls")]
+    List {
+        /// The most to list
+        #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
+        limit: u32,
+    },
+    /// Show one, with its changes and every finding
+    Show { id: String },
+    /// End one, whichever process runs it, and wait until its chips are released
+    Cancel { id: String },
+}
+
+pub async fn run(command: &Command, globals: &Globals) -> Result {
+    match command {
+        Command::List { limit } => list(*limit, globals).await?,
+        Command::Show { id } => {
+            let mut generator = wiring::generator(globals, ClusterUse::None).await?;
+            let found = generator.get_derivation(GetDerivationRequest { id: id.clone() }).await?.into_inner();
+            terminal::print_derivation(&found.derivation.unwrap_or_default(), globals.output, Detail::Everything)?;
+        }
+        Command::Cancel { id } => {
+            let format = if globals.wants_json()? { Format::Json } else { Format::Text };
+            let mut generator = wiring::generator(globals, ClusterUse::Runs).await?;
+            let ended = generator.cancel_derivation(CancelDerivationRequest { id: id.clone() }).await?.into_inner();
+            terminal::print_derivation(&ended.derivation.unwrap_or_default(), format, Detail::Outcome)?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn list(limit: u32, globals: &Globals) -> Result<()> {
+    let (json, mut generator) = (globals.wants_json()?, wiring::generator(globals, ClusterUse::None).await?);
+    let (derivations, next_page_token) = super::gather(Some(limit), async |page_size, page_token| {
+        let page = generator.list_derivations(ListDerivationsRequest { page_size, page_token }).await?.into_inner();
+        Ok((page.derivations, page.next_page_token))
+    })
+    .await?;
+    if derivations.is_empty() && !json {
+        terminal::note("Nothing has been derived yet.");
+        return Ok(());
+    }
+    let list = ListDerivationsResponse { derivations, next_page_token };
+    terminal::print_as(json, &list, |list| listing::derivations(&list.derivations))?;
+    if !list.next_page_token.is_empty() {
+        terminal::note("There are older ones; --limit lists more.");
+    }
+    Ok(())
+}

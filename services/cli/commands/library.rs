@@ -1,0 +1,81 @@
+//! `preflight library`.
+
+use std::process::ExitCode;
+
+use preflight_proto::v1::{
+    DeleteEntryRequest, GetEntryRequest, ListEntriesRequest, ListEntriesResponse, get_entry_request::Key,
+};
+
+use crate::{
+    failure::Result,
+    flags::{Format, Globals},
+    terminal::{self, listing},
+    wiring,
+};
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// List the stored preflights, newest first
+    #[command(visible_alias = "ls")]
+    List(Limit),
+    /// Show one, with its runs and changes; -o yaml prints its manifest
+    Show { name: String },
+    /// List those whose name, source, shape, images or features hold every word
+    Search {
+        #[arg(required = true, value_name = "WORD")]
+        words: Vec<String>,
+        #[command(flatten)]
+        limit: Limit,
+    },
+    /// Remove preflights and their runs
+    Rm {
+        #[arg(required = true, value_name = "NAME")]
+        names: Vec<String>,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Limit {
+    /// The most to list [default: all]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    limit: Option<u32>,
+}
+
+pub async fn run(command: &Command, globals: &Globals) -> Result {
+    match command {
+        Command::List(limit) => list("", limit, globals).await?,
+        Command::Search { words, limit } => list(&words.join(" "), limit, globals).await?,
+        Command::Show { name } => {
+            let request = GetEntryRequest { key: Some(Key::Name(name.clone())) };
+            let entry = wiring::library(globals)?.get_entry(request).await?.into_inner().entry.unwrap_or_default();
+            match globals.output {
+                Format::Yaml => terminal::print(&entry.preflight.unwrap_or_default().manifest)?,
+                format => terminal::print_as(format == Format::Json, &entry, listing::entry)?,
+            }
+        }
+        Command::Rm { names } => {
+            let mut library = wiring::library(globals)?;
+            for name in names {
+                library.delete_entry(DeleteEntryRequest { name: name.clone() }).await?;
+                terminal::note(&format!("removed {name}"));
+            }
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn list(query: &str, limit: &Limit, globals: &Globals) -> Result<()> {
+    let (json, mut library) = (globals.wants_json()?, wiring::library(globals)?);
+    let (entries, next_page_token) = super::gather(limit.limit, async |page_size, page_token| {
+        let request = ListEntriesRequest { query: query.to_owned(), page_size, page_token };
+        let page = library.list_entries(request).await?.into_inner();
+        Ok((page.entries, page.next_page_token))
+    })
+    .await?;
+    if entries.is_empty() && !json {
+        let empty = "The library is empty. A preflight enters it when it passes on hardware.";
+        terminal::note(if query.is_empty() { empty } else { "No stored preflight has all of those words." });
+        return Ok(());
+    }
+    terminal::print_as(json, &ListEntriesResponse { entries, next_page_token }, |list| listing::entries(&list.entries))
+}

@@ -1,0 +1,102 @@
+//! Reads what the user names: files, standard input, and workloads in a cluster.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::Path,
+};
+
+use clap::Args;
+use preflight_core::{Refusal, yaml};
+
+use crate::{
+    cluster::{self, ClusterFlags},
+    failure::{Failure, Result},
+    flags, live,
+};
+
+/// Which workload of a source is meant.
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Source")]
+pub struct SourceFlags {
+    /// Picks one of several workloads in the source
+    #[arg(long, env = "PREFLIGHT_WORKLOAD", value_name = "[KIND/]NAME")]
+    pub workload: Option<String>,
+    /// Where a KIND/NAME source is [default: the context's namespace]
+    #[arg(long, env = "PREFLIGHT_SOURCE_NAMESPACE", value_name = "NAME", value_parser = flags::label)]
+    source_namespace: Option<String>,
+}
+
+/// A production manifest, or where to get it.
+pub enum Source {
+    Text(String),
+    Live { kind: String, name: String },
+}
+
+impl Source {
+    /// A path that exists is always a file. KIND/NAME is tried only where there is none.
+    pub fn open(argument: &Path) -> Result<Self> {
+        let is_live = |(kind, name): &(&str, &str)| {
+            flags::subdomain(&kind.to_ascii_lowercase()).is_ok()
+                && flags::subdomain(name).is_ok()
+                && ![".yaml", ".yml", ".json"].iter().any(|extension| name.ends_with(extension))
+        };
+        match argument.to_str().and_then(|text| text.split_once('/')).filter(is_live) {
+            Some((kind, name)) if !argument.exists() => Ok(Self::Live { kind: kind.into(), name: name.into() }),
+            _ => read(argument).map(Self::Text),
+        }
+    }
+
+    pub fn is_live(&self) -> bool {
+        matches!(self, Self::Live { .. })
+    }
+
+    pub async fn manifest(self, flags: &SourceFlags, cluster: &ClusterFlags) -> Result<String> {
+        match self {
+            Self::Text(text) => Ok(text),
+            Self::Live { kind, name } => {
+                let client = cluster.client().await?.ok_or_else(|| {
+                    let remedy = cluster::HOW_TO_NAME;
+                    Failure::usage(format!(
+                        "{kind}/{name}: there is no such file; to fetch it from a cluster, {remedy}"
+                    ))
+                })?;
+                let namespace = flags.source_namespace.as_deref().unwrap_or(client.default_namespace());
+                live::bundle(&client, namespace, &kind, &name).await
+            }
+        }
+    }
+}
+
+pub fn is_stdin(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+/// How messages name an input.
+pub fn title(path: &Path) -> String {
+    if is_stdin(path) { "standard input".to_owned() } else { path.display().to_string() }
+}
+
+/// The text of a file, or of standard input for `-`.
+pub fn read(path: &Path) -> Result<String> {
+    parse_file(path, |text| Ok(text.to_owned()))
+}
+
+pub fn parse_file<T>(path: &Path, parse: impl FnOnce(&str) -> std::result::Result<T, Refusal>) -> Result<T> {
+    let parsed = || -> Result<T> {
+        let bytes = if is_stdin(path) { capped(io::stdin()) } else { File::open(path).and_then(capped) };
+        let text = yaml::decode(&bytes.map_err(Failure::usage)?)?;
+        if text.trim().is_empty() {
+            return Err(Failure::usage("it is empty"));
+        }
+        Ok(parse(&text)?)
+    };
+    parsed().map_err(|failure| failure.concerning(title(path)))
+}
+
+/// One byte past the limit is enough for the input to be refused, however long it goes on.
+fn capped(reader: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    reader.take(yaml::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

@@ -1,0 +1,66 @@
+//! What the user sees. Results go to standard output, and everything else to standard error.
+
+pub mod listing;
+mod page;
+pub mod progress;
+pub mod report;
+mod words;
+
+use std::io::{self, IsTerminal, Write};
+
+use console::Style;
+use preflight_proto::v1::Derivation;
+use serde::Serialize;
+
+use self::{page::Page, report::Detail};
+use crate::{
+    failure::{self, Failure, Result},
+    flags::Format,
+};
+
+/// Whether someone is watching standard error.
+pub fn is_interactive() -> bool {
+    io::stderr().is_terminal()
+}
+
+/// Writes a result. A reader that has left, as `head` does, is no error and changes no exit code.
+pub fn print(text: &str) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::unable(format!("cannot write the result: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Writes a message as canonical proto JSON, or as text.
+pub fn print_as<T: Serialize>(json: bool, message: &T, text: impl FnOnce(&T) -> Page) -> Result<()> {
+    if json {
+        print(&(serde_json::to_string_pretty(message).map_err(Failure::unable)? + "\n"))
+    } else {
+        print(&text(message).render(console::colors_enabled()))
+    }
+}
+
+pub fn print_derivation(derivation: &Derivation, format: Format, detail: Detail) -> Result<()> {
+    if format != Format::Yaml {
+        return print_as(format == Format::Json, derivation, |derivation| report::derivation(derivation, detail));
+    }
+    tell(&report::derivation(derivation, Detail::Verdict));
+    let preflight = derivation.preflight.as_ref().filter(|_| failure::passed(derivation));
+    preflight.map_or(Ok(()), |preflight| print(&preflight.manifest))
+}
+
+pub fn note(text: &str) {
+    tell(Page::default().text(0, &Style::new(), text));
+}
+
+pub fn error(text: &str) {
+    tell(Page::default().labelled(0, ("error: ", &Style::new().red().bold()), text));
+}
+
+/// There is nowhere to report a failure to write to standard error.
+fn tell(page: &Page) {
+    io::stderr().write_all(page.render(console::colors_enabled_stderr()).as_bytes()).ok();
+}

@@ -1,0 +1,138 @@
+//! A derivation for a person: what was made, and then, last on the screen, the verdict and what to do.
+
+use console::Style;
+use preflight_proto::v1::{Blame, Change, Derivation, Finding, Level, Outcome, State, Verdict};
+
+use super::{page::Page, words};
+
+const FINDINGS_SHOWN: usize = 3;
+const VALUE_CHARS: usize = 100;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    /// The verdict alone.
+    Verdict,
+    /// As a command ends. The changes are shown where they are the result, which is a pass short of hardware.
+    Outcome,
+    /// With nothing left out or shortened.
+    Everything,
+}
+
+pub fn derivation(derivation: &Derivation, detail: Detail) -> Page {
+    let mut page = Page::default();
+    let verdict = derivation.verdict.as_ref();
+    if detail != Detail::Verdict {
+        facts(&mut page, derivation);
+        let on_paper =
+            verdict.is_some_and(|verdict| verdict.outcome() == Outcome::Pass && verdict.level() < Level::Hardware);
+        if let Some(preflight) = derivation.preflight.as_ref().filter(|_| on_paper || detail == Detail::Everything) {
+            changes(&mut page, &preflight.changes, detail);
+        }
+    }
+    if !derivation.recipe_skeleton.is_empty() {
+        page.heading("A recipe to fill in and pass with --recipe").text(2, &Style::new(), &derivation.recipe_skeleton);
+    }
+    match verdict {
+        Some(verdict) => conclusion(&mut page, derivation, verdict, detail),
+        None => {
+            let progress = derivation.progress.clone().unwrap_or_default();
+            page.heading(&format!("RUNNING: {}", words::of_enum(progress.phase().as_str_name())));
+            page.text(2, &Style::new(), &progress.detail);
+        }
+    }
+    page
+}
+
+fn facts(page: &mut Page, derivation: &Derivation) {
+    page.field(0, "Source", &derivation.source);
+    page.field(0, "Shape", &derivation.shape.as_ref().map(words::shape).unwrap_or_default());
+    if let Some(preflight) = &derivation.preflight {
+        let stored = if derivation.stored_name.is_empty() { "" } else { ", in the library" };
+        page.field(
+            0,
+            "Preflight",
+            &format!("{} ({}{stored})", preflight.name, words::count(preflight.changes.len(), "change")),
+        );
+    }
+    page.field(0, "Derivation", &derivation.id);
+    if let Some(usage) = derivation.usage.filter(|usage| usage.slice_runs > 0 || usage.model_calls > 0) {
+        let (runs, calls) =
+            (words::count(usage.slice_runs, "slice run"), words::count(usage.model_calls, "model call"));
+        page.field(0, "Spent", &format!("{runs}, {:.0} chip-seconds, {calls}", usage.chip_seconds));
+    }
+}
+
+pub(super) fn changes(page: &mut Page, changes: &[Change], detail: Detail) {
+    if changes.is_empty() {
+        return;
+    }
+    page.heading("Changes");
+    let shown = |value: &str| match detail {
+        Detail::Everything => value.to_owned(),
+        _ => console::truncate_str(&value.split_whitespace().collect::<Vec<_>>().join(" "), VALUE_CHARS, "…")
+            .into_owned(),
+    };
+    for group in changes.chunk_by(|one, next| one.path == next.path) {
+        page.text(2, &Style::new().cyan(), &group[0].path);
+        for change in group {
+            page.labelled(4, ("- ", &Style::new().red()), &shown(&change.from));
+            page.labelled(4, ("+ ", &Style::new().green()), &shown(&change.to));
+            page.text(6, &Style::new().dim(), &change.reason);
+        }
+    }
+}
+
+fn conclusion(page: &mut Page, derivation: &Derivation, verdict: &Verdict, detail: Detail) {
+    let (word, style) = match verdict.outcome() {
+        _ if derivation.state() == State::Cancelled => ("CANCELLED", Style::new().yellow()),
+        Outcome::Pass => ("PASS", Style::new().green()),
+        Outcome::Fail => ("FAIL", Style::new().red()),
+        Outcome::Inconclusive | Outcome::Unspecified => ("INCONCLUSIVE", Style::new().yellow()),
+    };
+    let plain = Style::new();
+    let level = format!(" at the {} level", words::of_enum(verdict.level().as_str_name()));
+    page.gap().parts([(word, &style.bold()), (level.as_str(), &plain), (blame(verdict.blame()), &plain)]);
+    if verdict.findings.first().is_none_or(|first| first.message != verdict.summary) {
+        page.text(2, &plain, &verdict.summary);
+    }
+    if derivation.reused {
+        page.text(2, &plain, "An earlier pass was reused, and nothing ran now. --no-reuse runs it again.");
+    }
+
+    let most = if detail == Detail::Everything { usize::MAX } else { FINDINGS_SHOWN };
+    verdict.findings.iter().take(most).for_each(|found| finding(page, found));
+    if verdict.findings.len() > most {
+        let more = words::count(verdict.findings.len() - most, "more finding");
+        page.gap().text(2, &plain, &format!("{more}: preflight derivations show {}", derivation.id));
+    }
+    if verdict.outcome() != Outcome::Pass {
+        return;
+    }
+    if !verdict.not_covered.is_empty() {
+        page.heading("Not covered");
+        verdict.not_covered.iter().fold(&mut *page, |page, gap| page.labelled(2, ("- ", &plain), gap));
+    }
+    if verdict.level() < Level::Hardware {
+        let next = match verdict.level() {
+            Level::Admitted => " --level hardware runs one slice.",
+            _ => " To run one slice, name a cluster (--context NAME) and leave --level unset.",
+        };
+        page.gap().parts([("Nothing has run on hardware.", &Style::new().yellow().bold()), (next, &plain)]);
+    }
+}
+
+fn blame(blame: Blame) -> &'static str {
+    match blame {
+        Blame::Unspecified => "",
+        Blame::Workload => ": the workload is at fault",
+        Blame::Cluster => ": the cluster is at fault",
+        Blame::Capacity => ": capacity was short",
+        Blame::Derivation => ": the preflight is at fault, and the job may be fine",
+    }
+}
+
+fn finding(page: &mut Page, finding: &Finding) {
+    page.gap().text(2, &Style::new().bold(), &finding.code);
+    page.field(2, "Cause", &finding.message).field(2, "Pod", &finding.pod).field(2, "Node", &finding.node);
+    page.field(2, "Log", &finding.log_excerpt).field(2, "Next step", &finding.remedy);
+}

@@ -1,0 +1,77 @@
+//! Builds the services, and connects a command to them: in this process, or at `--server`.
+
+use preflight_core::settings::Operator;
+use preflight_generator::Generator;
+use preflight_library::Library;
+use preflight_proto::v1::Options;
+use preflight_rpc::{Channel, GeneratorClient, LibraryClient, Services};
+use preflight_store::Sqlite;
+
+use crate::{
+    failure::{Failure, Result},
+    flags::Globals,
+    input::Source,
+    token,
+};
+
+/// What a command needs of the cluster, if one is named.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ClusterUse {
+    /// Nothing.
+    None,
+    /// To run in.
+    Runs,
+    /// To fetch its source from, and to run in unless a server does that.
+    Source,
+}
+
+impl ClusterUse {
+    pub fn for_source(source: &Source) -> Self {
+        if source.is_live() { Self::Source } else { Self::Runs }
+    }
+}
+
+pub fn open_library(globals: &Globals) -> Result<Library> {
+    let folder = globals.state_dir()?;
+    let store = Sqlite::open(&folder).map_err(|error| Failure::unable(format!("{}: {error}", folder.display())))?;
+    Ok(Library::new(store))
+}
+
+pub fn with_checker(services: Services, _: Operator, _: Option<kube::Client>, _: LibraryClient) -> Services {
+    services
+}
+
+/// The channel to `--server`, if one is named.
+pub fn server(globals: &Globals, cluster_use: ClusterUse) -> Result<Option<Channel>> {
+    let Some(url) = &globals.server else { return Ok(None) };
+    let cluster_flag = globals.cluster.given().filter(|_| cluster_use != ClusterUse::Source);
+    if let Some(flag) = globals.operator.given().or(cluster_flag) {
+        let variable = format!("PREFLIGHT_{}", flag[2..].replace('-', "_").to_uppercase());
+        return Err(Failure::usage(format!(
+            "{flag} (or {variable}) has no effect with --server, whose operator makes that choice; leave one of them out"
+        )));
+    }
+    Ok(Some(Channel::remote(url, &token::for_client(globals, url)?)?))
+}
+
+pub fn library(globals: &Globals) -> Result<LibraryClient> {
+    let channel = match server(globals, ClusterUse::None)? {
+        Some(channel) => channel,
+        None => Services::default().library(open_library(globals)?).into_channel(),
+    };
+    Ok(channel.library())
+}
+
+pub async fn generator(globals: &Globals, cluster_use: ClusterUse) -> Result<GeneratorClient> {
+    if let Some(channel) = server(globals, cluster_use)? {
+        return Ok(channel.generator());
+    }
+    // Here alone the runs are made with the requester's own credentials.
+    let operator = Operator { own_credentials: true, ..globals.operator.load()? };
+    let cluster = if cluster_use == ClusterUse::None { None } else { globals.cluster.client().await? };
+    let library = library(globals)?;
+    let checker =
+        with_checker(Services::default(), operator.clone(), cluster, library.clone()).into_channel().checker();
+    let generator = Generator::new(preflight_generator::Config::new(operator, Options::default()), checker, library);
+    Ok(Services::default().generator(generator).into_channel().generator())
+}
