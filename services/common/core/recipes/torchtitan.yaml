@@ -1,5 +1,5 @@
-# torchtitan's text pre-training. Its options are renamed from release to release and a file or function sets most of
-# them, so the harness switches off in the parsed configuration whatever the image has.
+# torchtitan's text pre-training. Its options change from release to release, and version 0.5 has almost none, so
+# arguments are only replaced, and the harness edits the parsed configuration wherever it has the setting.
 name: torchtitan
 match:
   programs:
@@ -7,20 +7,20 @@ match:
     - '(.*/)?torchtitan/train\.py'
 arguments:
   - keys: [training.steps]
-    set: '{steps}'
+    replace: '{steps}'
     accepts: &number '\d[\d_]*'
     reason: a short run shows that the job starts, compiles and trains
   - keys: [metrics.log_freq]
-    set: '1'
+    replace: '1'
     accepts: *number
     reason: the logged loss proves the step
-  - keys: [dump_folder, job.dump_folder]
+  - keys: [output-dir, dump_folder, job.dump_folder]
     replace: '{scratch}/output'
     reason: output stays in the pod
   - keys: [training.dataset_path, dataloader.dataset_path]
     drop: true
     reason: production data is not read
-  - keys: ['checkpoint.*']
+  - keys: ['checkpoint.*', resume-step]
     drop: true
     reason: no checkpoint is read or written
   - keys: [metrics.enable_wandb]
@@ -41,36 +41,53 @@ reads: [job.config_file, hf_assets_path, model.hf_assets_path, model.tokenizer_p
 refuse:
   checkpoint.create_seed_checkpoint: '.*'
   comm.mode: fake_backend|local_tensor
+  comm-backend: '.*fake.*'
 harness: |
+  import os
   import random
   import re
 
-  OFF = {
-      "checkpoint": ["enable", "enable_checkpoint"],
-      "metrics": ["enable_wandb"],
-      "profiling": ["enable_profiling", "enable_memory_snapshot"],
-      "profiler": ["enable_profiling", "enable_memory_snapshot"],
-      "validation": ["enable", "enabled"],
-      "validator": ["enable"],
+  PARSERS = {
+      "torchtitan.config.loader": ("ConfigLoader", "load"),
+      "torchtitan.config.manager": ("ConfigManager", "parse_args"),
+      "torchtitan.config_manager": ("ConfigManager", "parse_args"),
+  }
+  SETTINGS = {
+      "training.steps": steps,
+      "metrics.log_freq": 1,
+      "metrics.loggers": [],
+      **dict.fromkeys(["dump_folder", "job.dump_folder"], f"{scratch}/output"),
+      **dict.fromkeys(["checkpoint.enable", "checkpoint.enable_checkpoint", "metrics.enable_wandb"], False),
+      **dict.fromkeys(["validation.enable", "validation.enabled", "validator.enable"], False),
+      "checkpointer": None,
   }
 
 
-  def shrink(module):
-      parse = module.ConfigManager.parse_args
+  def shrink(config):
+      data = repr(config.dataloader if hasattr(config, "dataloader") else config.training.dataset)
+      if not re.search(r"'c4|TextProcessor", data) or "Chat" in data:
+          give_up("the recipe has synthetic data only for datasets of plain text")
+      for key, value in SETTINGS.items():
+          section, _, name = key.rpartition(".")
+          holder = getattr(config, section, None) if section else config
+          if hasattr(holder, name):
+              setattr(holder, name, value)
+      if hasattr(config, "checkpointer"):
+          config.validator = None
+      return config
 
-      def parse_and_shrink(*args, **kwargs):
-          config = parse(*args, **kwargs)
-          data = repr(config.dataloader if hasattr(config, "dataloader") else config.training.dataset)
-          if not re.search(r"'c4|TextProcessor", data) or "Chat" in data:
-              give_up("the recipe has synthetic data only for datasets of plain text")
-          for section, switches in OFF.items():
-              for switch in switches:
-                  if hasattr(getattr(config, section, None), switch):
-                      setattr(getattr(config, section), switch, False)
-          getattr(config, "job", config).dump_folder = f"{scratch}/output"
-          return config
 
-      module.ConfigManager.parse_args = parse_and_shrink
+  def follow_parser(module):
+      owner, method = PARSERS[module.__name__]
+      parse = getattr(getattr(module, owner), method)
+      setattr(getattr(module, owner), method, lambda *args, **kwargs: shrink(parse(*args, **kwargs)))
+
+
+  def require_parser(package):
+      # Unshrunk, the job would read and write production's checkpoints.
+      files = [os.path.join(package.__path__[0], *name.split(".")[1:]) + ".py" for name in PARSERS]
+      if not any(map(os.path.exists, files)):
+          give_up("this torchtitan reads its configuration in a way that the recipe does not know")
 
 
   def synthetic_text(_, *args, streaming=False, **kwargs):
@@ -82,8 +99,9 @@ harness: |
       return data.to_iterable_dataset() if streaming else data
 
 
-  after_import("torchtitan.config.manager", shrink)
-  after_import("torchtitan.config_manager", shrink)
+  after_import("torchtitan", require_parser)
+  for parser in PARSERS:
+      after_import(parser, follow_parser)
   intercept("datasets.load", "load_dataset", synthetic_text)
 proof:
   pattern: '\bstep: +(?<step>\d+) +loss: +(?<loss>\S+)'
