@@ -1,1 +1,69 @@
-//! The checker service: checks, runs and judges a candidate preflight.
+//! The checker service: holds a candidate to the invariants, dry-runs it, runs it, judges it and cleans up.
+//!
+//! `check` is the path of one request, and the place to start reading.
+
+mod admission;
+mod api;
+mod check;
+mod cluster;
+mod flights;
+mod follow;
+mod logs;
+mod nodes;
+mod objects;
+mod observe;
+mod placement;
+mod release;
+mod report;
+mod reuse;
+mod saved;
+mod service;
+mod submit;
+mod sweep;
+mod watch;
+
+use std::{path::PathBuf, sync::Arc};
+
+use preflight_core::settings::Operator;
+use preflight_rpc::LibraryClient;
+pub use report::verdict_with_hosts;
+
+use crate::{cluster::Cluster, flights::Flights};
+
+/// What a checker is set up with.
+#[derive(Clone)]
+pub struct Config {
+    /// The operator's choices.
+    pub operator: Operator,
+    /// With none, only the static level can be checked.
+    pub cluster: Option<kube::Client>,
+    /// Where each run's observations are kept, as `RUN.json`. With none they are not kept.
+    pub observations: Option<PathBuf>,
+}
+
+/// Implements `CheckerService`. It touches the cluster only when a call needs that.
+#[derive(Clone)]
+pub struct Checker(Arc<Shared>);
+
+struct Shared {
+    operator: Operator,
+    cluster: Option<Arc<Cluster>>,
+    observations: Option<PathBuf>,
+    library: LibraryClient,
+    flights: Flights,
+}
+
+impl Checker {
+    /// A checker that records its runs in this library.
+    pub fn new(config: Config, library: LibraryClient) -> Self {
+        let Config { operator, cluster, observations } = config;
+        let cluster = cluster.map(|client| Arc::new(Cluster::new(client, &operator.namespace)));
+        Self(Arc::new(Shared { operator, cluster, observations, library, flights: Flights::default() }))
+    }
+
+    /// Removes what dead checkers left in the test namespace, now and then every few minutes while this one lives.
+    /// The first hardware run starts this by itself.
+    pub fn start_sweeping(&self) {
+        self.0.cluster.iter().for_each(|cluster| cluster.start_sweeping());
+    }
+}

@@ -194,7 +194,7 @@ causes! {
     FileMissing "FILE_MISSING" Fail(Workload), Own,
         "The program did not find a file", "Correct the path, or put the file in the image.";
     HarnessFailed "HARNESS_FAILED" Fail(Derivation), Own,
-        "The preflight's harness failed", "Correct the harness in the recipe.";
+        "The preflight's harness or launcher could not do its part", "Correct the recipe or its harness.";
 
     // The gang.
     GangNeverFormed "GANG_NEVER_FORMED" Fail(Cluster), Symptom,

@@ -38,7 +38,8 @@ pub(crate) fn faults(
             .filter(|crash| duty != Duty::Serve || bad_exit.is_some() || crash.cause.standing() != Standing::Echo);
         let mut found = flawed_evidence(&container.log, seen, expected);
         // The launcher ends badly once it has reported a failed check, which is no second fault.
-        found.extend(crash.filter(|crash| found.is_empty() || crash.cause < Cause::Crash));
+        let final_word = found.iter().any(|fault| matches!(fault.cause, Cause::BadConfig | Cause::HarnessFailed));
+        found.extend(crash.filter(|crash| found.is_empty() || crash.cause < Cause::Crash && !final_word));
         if found.is_empty() {
             found.extend(unproven(name, duty, container, expected));
         }
@@ -94,7 +95,7 @@ fn flawed_evidence(log: &Log, seen: &Observations, expected: &Expectation) -> Ve
             Err(error) => return Some(fault((Cause::BadEvidence, error.to_string()))),
         };
         let fault = fault(evidence.flaw(expected, &seen.nonce, seen.salt)?);
-        Some(match evidence.host.and_then(|host| seen.pods.get_key_value(&host)) {
+        Some(match evidence.hostname.and_then(|host| seen.pods.get_key_value(&host)) {
             Some((name, pod)) => fault.on(name, pod),
             None => fault,
         })
@@ -123,7 +124,10 @@ fn unproven(name: &str, duty: Duty, container: &Container, expected: &Expectatio
         Some(Fault::of_hit(hit))
     } else if log.evidence.len() < processes {
         let stray = if log.stray_evidence > 0 { "; others are unreadable or have another run's nonce" } else { "" };
-        fault(Cause::NoEvidence, format!("{name} exited 0 with {} of {processes} evidence lines{stray}", log.evidence.len()))
+        fault(
+            Cause::NoEvidence,
+            format!("{name} exited 0 with {} of {processes} evidence lines{stray}", log.evidence.len()),
+        )
     } else if log.evidence.len() > processes {
         fault(Cause::BadEvidence, format!("{name} logged more than its {processes} evidence lines"))
     } else {

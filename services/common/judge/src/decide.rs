@@ -92,7 +92,9 @@ pub fn judge(seen: &Observations, expected: &Expectation) -> Decision {
 
     fault::rank(&mut faults);
     match faults.first() {
-        Some(_) if complete || time_up || has_settled(&faults, seen.now) => Decision::Done(fault::verdict(&faults, expected)),
+        Some(_) if complete || time_up || has_settled(&faults, seen.now) => {
+            Decision::Done(fault::verdict(&faults, expected))
+        }
         Some(_) => Decision::Wait { phase, because: "something failed; looking for the first cause".to_owned() },
         None => {
             let because = because.unwrap_or_else(|| crate::excerpt::sentence(&waiting::activity(seen, expected)));

@@ -25,8 +25,8 @@ pub(crate) struct Evidence {
     pub process_index: Option<u32>,
     process_count: u32,
     sum: Vec<f64>,
-    /// The host name, which tells whose line a relayed one is.
-    pub host: Option<String>,
+    /// Tells whose line a relayed one is, since a pod's host name is its own.
+    pub hostname: Option<String>,
     matmul_ok: Option<Vec<bool>>,
     pub matmul_seconds: Option<Vec<f64>>,
 }
@@ -70,7 +70,10 @@ impl Evidence {
         } else if self.stage != "done" {
             (Cause::BadEvidence, format!("a process stopped at stage {:?}", self.stage))
         } else if self.platform.as_deref() != Some(platform) {
-            (Cause::WrongPlatform, format!("it ran on {}, not {platform}", self.platform.as_deref().unwrap_or("nothing")))
+            (
+                Cause::WrongPlatform,
+                format!("it ran on {}, not {platform}", self.platform.as_deref().unwrap_or("nothing")),
+            )
         } else if !self.engaged {
             (Cause::NotEngaged, String::new())
         } else if !matches!(&self.device_kind[..], [kind] if kind_fits(kind)) {

@@ -112,7 +112,8 @@ pub(crate) fn verdict(faults: &[Fault], expected: &Expectation) -> Verdict {
     for (i, fault) in faults.iter().enumerate() {
         let told = findings.iter().filter(|finding| finding.code == fault.cause.code()).count();
         let singly = fault.cause.standing() == Standing::Hardware;
-        if told >= if singly { NAMED_HOSTS } else { 1 } || i > 0 && fault.cause == Cause::RunDeleted {
+        let teardown = matches!(fault.cause, Cause::RunDeleted | Cause::Terminated);
+        if told >= if singly { NAMED_HOSTS } else { 1 } || i > 0 && teardown {
             continue;
         }
         let mut finding = fault.finding();

@@ -62,7 +62,9 @@ fn host(member: Member<'_>) -> Host {
     let crashed = workers().flatten().any(|container| container.log.first(Force::Fatal).is_some());
     let state = match () {
         () if done && !crashed => HostState::Succeeded,
-        () if pod.deleted_at.is_some() && pod.failed.as_ref().is_none_or(|failed| Some(failed.at) >= pod.deleted_at) => {
+        () if pod.deleted_at.is_some()
+            && pod.failed.as_ref().is_none_or(|failed| Some(failed.at) >= pod.deleted_at) =>
+        {
             HostState::Stopped
         }
         () if crashed || bad_code.is_some() || pod.failed.is_some() => HostState::Failed,

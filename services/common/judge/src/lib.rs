@@ -24,4 +24,5 @@ pub use cause::Cause;
 pub use decide::{Decision, Phase, Saved, judge, judge_refusal};
 pub use hosts::{Host, HostState, chip_seconds, hosts, step_seconds};
 pub use observations::Observations;
+pub use pods::trainers_have_ended;
 pub use scanner::{Rules, Scanner};

@@ -100,7 +100,8 @@ impl Log {
         // A process that has crashed by itself often goes on to report that it lost its peers.
         let aftermath = |hit: &Hit| {
             hit.cause.standing() >= Standing::Symptom
-                && fatal.is_some_and(|fatal| fatal.cause.standing() < Standing::Symptom && fatal.position < hit.position)
+                && fatal
+                    .is_some_and(|fatal| fatal.cause.standing() < Standing::Symptom && fatal.position < hit.position)
         };
         let best = |forces: &[Force], lines| {
             let close = self.hits.iter().filter(|hit| forces.contains(&hit.force) && near(hit, lines));

@@ -54,6 +54,11 @@ fn ended_at<'a>(trainers: impl Iterator<Item = Option<&'a Container>>) -> Option
     latest(trainers.map(|trainer| Some(trainer?.exit.as_ref()?.remark.at)))
 }
 
+/// Whether every trainer that the source calls for has ended, and so the servers' work is over.
+pub fn trainers_have_ended(seen: &Observations, expected: &Expectation) -> bool {
+    waiting::missing(seen, expected) == 0 && ended_at(members(seen, expected).flat_map(Member::trainers)).is_some()
+}
+
 /// Every fault that the pods have shown so far.
 pub(crate) fn faults(seen: &Observations, expected: &Expectation) -> Vec<Fault> {
     let all_ended_at = ended_at(members(seen, expected).flat_map(Member::trainers));
@@ -80,7 +85,12 @@ pub(crate) fn faults(seen: &Observations, expected: &Expectation) -> Vec<Fault> 
 }
 
 /// `done_at` is when the pod's work ended. What befalls it later does not count.
-fn of_status(member: Member<'_>, done_at: Option<Millis>, seen: &Observations, expected: &Expectation) -> Option<Fault> {
+fn of_status(
+    member: Member<'_>,
+    done_at: Option<Millis>,
+    seen: &Observations,
+    expected: &Expectation,
+) -> Option<Fault> {
     let pod = member.pod;
     if let Some(how) = &pod.altered {
         return Some(Fault::new(Cause::PodAltered, how, 0));
@@ -103,7 +113,8 @@ fn of_status(member: Member<'_>, done_at: Option<Millis>, seen: &Observations, e
     }
     let deleted_at = pod.deleted_at.filter(|at| in_time(*at))?;
     // A controller deletes the rest of a gang once one pod has failed or the deadline has passed.
-    let first_failure = seen.pods.values().filter_map(|pod| pod.failed.as_ref()).chain(&seen.failed).map(|r| r.at).min();
+    let first_failure =
+        seen.pods.values().filter_map(|pod| pod.failed.as_ref()).chain(&seen.failed).map(|r| r.at).min();
     let cause = if first_failure.is_some_and(|at| at < deleted_at) { Cause::Terminated } else { Cause::RunDeleted };
     Some(Fault::new(cause, "its pod was deleted", deleted_at))
 }

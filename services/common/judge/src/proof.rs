@@ -43,7 +43,9 @@ pub(crate) fn gap(seen: &Observations, expected: &Expectation) -> Option<Fault> 
         for line in evidence(member) {
             let index = line.process_index.unwrap_or_default();
             if !indices.insert(index) {
-                return Some(fault(Cause::BadEvidence, format!("process {index} is there twice")).on(member.name, member.pod));
+                return Some(
+                    fault(Cause::BadEvidence, format!("process {index} is there twice")).on(member.name, member.pod),
+                );
             }
             let first = kind.get_or_insert_with(|| line.device_kind.clone());
             if *first != line.device_kind {
@@ -56,7 +58,8 @@ pub(crate) fn gap(seen: &Observations, expected: &Expectation) -> Option<Fault> 
         return Some(fault(Cause::BadEvidence, format!("{} of {} gave evidence", indices.len(), expected.processes)));
     }
     let due = expected.step.as_ref()?.steps.max(1);
-    let trainers = members(seen, expected).flat_map(|member| member.trainers().flatten().map(move |t| (member, &t.log)));
+    let trainers =
+        members(seen, expected).flat_map(|member| member.trainers().flatten().map(move |t| (member, &t.log)));
     let (member, log) = trainers.min_by_key(|(_, log)| std::cmp::Reverse(log.steps))?;
     let detail = format!("{} of {due} finished steps were logged", log.steps);
     (log.steps < due).then(|| fault(Cause::NoStep, detail).on(member.name, member.pod).showing(log.ending()))

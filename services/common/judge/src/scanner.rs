@@ -14,7 +14,7 @@ use crate::{
     lines::Lines,
     log::{Force, Hit, Log, NEAR, Reach, Sighting},
     observations::Millis,
-    signatures::{LOGS, pattern},
+    signatures::{LOGS, NOTICES, STATUSES, pattern},
 };
 
 const TAIL_LINES: usize = 20;
@@ -45,7 +45,9 @@ static SYNTAX: LazyLock<Syntax> = LazyLock::new(|| Syntax {
     prefix: pattern(
         r"^(?:(?:\[[^\]]*\](?:<std(?:out|err)>)?:?|\([^()]*pid=[^()]*\)|\d{4}-\d\d-\d\d[T ][\d:.,]+Z?| *[\w.-]*\d:) ?)+",
     ),
-    mild: pattern(r#"(?:^|[\s:\]])[IW]\d{4} \d|: [IW] |\[[IW][ \d]|\b(?:WARNING|INFO|DEBUG)\b|Warning\b|^(?i:warn)|\[WARN"#),
+    mild: pattern(
+        r#"(?:^|[\s:\]])[IW]\d{4} \d|: [IW] |\[[IW][ \d]|\b(?:WARNING|INFO|DEBUG)\b|Warning\b|^(?i:warn)|\[WARN"#,
+    ),
     severe: pattern(r"(?:^|[\s:\]])[EF]\d{4} \d|: [EF] |\[[EF][ \d]|\b(?:ERROR|CRITICAL|FATAL)\b"),
     introduces: pattern(
         r"(?i)fail|error|exception|could ?n.t|cannot|can't|unable|unavailable|not (?:available|found|installed)|retry|ignor|fall(?:ing)? ?back|skip|caught|continu|optional|disabl|:\s*$",
@@ -67,7 +69,10 @@ pub struct Rules {
 impl Rules {
     /// Fails if the recipe's pattern for a step is not a regular expression. The first call compiles the signatures.
     pub fn new(expectation: &Expectation, nonce: &str) -> Result<Arc<Self>, regex::Error> {
-        Self::prepare();
+        LazyLock::force(&LOGS);
+        LazyLock::force(&NOTICES);
+        LazyLock::force(&STATUSES);
+        LazyLock::force(&SYNTAX);
         let step = expectation.step.as_ref().map(|step| regex::Regex::new(&step.pattern)).transpose()?;
         Ok(Arc::new(Self {
             platform: expectation.platform,
@@ -75,12 +80,6 @@ impl Rules {
             processes: expectation.processes,
             step,
         }))
-    }
-
-    /// Compiles the signatures ahead of their first use.
-    pub fn prepare() {
-        LazyLock::force(&LOGS);
-        LazyLock::force(&SYNTAX);
     }
 }
 

@@ -8,7 +8,8 @@ use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::{Cause, log::Force};
 
-pub(crate) static LOGS: LazyLock<Table<LogRule>> = LazyLock::new(|| Table::new(include_str!("../signatures/logs.yaml")));
+pub(crate) static LOGS: LazyLock<Table<LogRule>> =
+    LazyLock::new(|| Table::new(include_str!("../signatures/logs.yaml")));
 pub(crate) static NOTICES: LazyLock<Table<NoticeRule>> =
     LazyLock::new(|| Table::new(include_str!("../signatures/notices.yaml")));
 pub(crate) static STATUSES: LazyLock<Table<Cause>> =

@@ -14,7 +14,8 @@ use crate::{
     signatures::{NOTICES, NoticeRule, pattern},
 };
 
-static CHIP_QUOTA: LazyLock<Regex> = LazyLock::new(|| pattern(r"limited: \S*(?:google\.com/tpu|nvidia\.com/gpu)=(\d+)\b"));
+static CHIP_QUOTA: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"limited: \S*(?:google\.com/tpu|nvidia\.com/gpu)=(\d+)\b"));
 
 /// Something in the run's way.
 pub(crate) struct Obstacle {
@@ -34,7 +35,8 @@ pub(crate) fn phase(seen: &Observations, expected: &Expectation) -> (Phase, Mill
     }
 }
 
-fn missing(seen: &Observations, expected: &Expectation) -> usize {
+/// How many of the pods have not appeared.
+pub(crate) fn missing(seen: &Observations, expected: &Expectation) -> usize {
     expected.roles.iter().map(|role| role.pods as usize).sum::<usize>().saturating_sub(members(seen, expected).count())
 }
 
@@ -91,7 +93,12 @@ fn noticed(object: &str, pod: Option<&Pod>, seen: &Observations, expected: &Expe
     let events = events.flat_map(|(reason, notice)| {
         // A queue's or a controller's earlier complaint is superseded. The kubelet's are parts of one story.
         let kept = if pod.is_some() { notice.messages.len() } else { 1 };
-        notice.messages.iter().rev().take(kept).map(move |text| (format!("{reason}: {text}"), notice.first_at, notice.last_at))
+        notice
+            .messages
+            .iter()
+            .rev()
+            .take(kept)
+            .map(move |text| (format!("{reason}: {text}"), notice.first_at, notice.last_at))
     });
     let waits = containers().filter_map(|container| container.waiting.as_ref()).map(|w| (w.text(), w.at, seen.now));
 
@@ -101,7 +108,8 @@ fn noticed(object: &str, pod: Option<&Pod>, seen: &Observations, expected: &Expe
     let bound = pod.is_some_and(|pod| !pod.node.is_empty());
     let standing = events.chain(waits).filter_map(|(text, first_at, last_at)| {
         let (rank, rule) = NOTICES.matching(&text).next()?;
-        let cause = rule.cause.filter(|cause| !cleared(rule, last_at) && !(bound && *cause <= Cause::NeverSchedules))?;
+        let cause =
+            rule.cause.filter(|cause| !cleared(rule, last_at) && !(bound && *cause <= Cause::NeverSchedules))?;
         Some((rank, cause, rule.after, text, first_at))
     });
     let (_, cause, after, text, first_at) = standing.min_by_key(|(rank, ..)| *rank)?;
@@ -130,7 +138,9 @@ fn short_supply(role: &Role, refusal: Option<Obstacle>, why: &str, seen: &Observ
             short
         }
         (None, Some(refusal)) if supply.room == 0 => obstacle(Cause::NeverSchedules, refusal.fault.detail, never_at),
-        (None, None) if supply.room == 0 && supply.matching > 0 => obstacle(Cause::NeverSchedules, why.to_owned(), never_at),
+        (None, None) if supply.room == 0 && supply.matching > 0 => {
+            obstacle(Cause::NeverSchedules, why.to_owned(), never_at)
+        }
         _ => obstacle(Cause::NoMatchingNode, tally, supply.since.saturating_add(seen.limits.no_node)),
     })
 }
@@ -166,7 +176,9 @@ pub(crate) fn out_of_time(seen: &Observations, expected: &Expectation) -> Fault 
         }
         // The host that has said least is the likeliest to be the one that the others wait for.
         return match running.iter().min_by_key(|(_, trainer)| trainer.log.position) {
-            Some((member, trainer)) => fault(Cause::RunTimeout).on(member.name, member.pod).showing(trainer.log.ending()),
+            Some((member, trainer)) => {
+                fault(Cause::RunTimeout).on(member.name, member.pod).showing(trainer.log.ending())
+            }
             None => fault(Cause::LogUnreadable),
         };
     }

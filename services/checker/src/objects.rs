@@ -1,0 +1,159 @@
+//! The objects of a run: their names, their marks, and the pod templates within them.
+
+use std::collections::BTreeMap;
+
+use kube::{ResourceExt, api::DynamicObject};
+use preflight_core::{Stamp, Verified, labels, settings::Timeouts};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+/// On each object that a checker made, and on no preflight that was created by hand. Its value stands for the derivation.
+pub(crate) const MADE_FOR: &str = "preflight.internal/derivation";
+/// When, by the run's own deadlines, the object should be long gone: this many seconds after its creation.
+pub(crate) const LIFETIME: &str = "preflight.internal/lifetime-seconds";
+/// What was chosen for the run, so that another checker can stamp the same objects.
+const CHOSEN: &str = "preflight.internal/chosen";
+
+/// The kinds of workload, as API version and kind.
+pub(crate) const WORKLOADS: [(&str, &str); 4] = [
+    ("batch/v1", "Job"),
+    ("jobset.x-k8s.io/v1alpha2", "JobSet"),
+    ("ray.io/v1", "RayJob"),
+    ("kubeflow.org/v2beta1", "MPIJob"),
+];
+
+/// A short stand-in for a text, fit for a name or a label.
+pub(crate) fn digest(text: &str) -> String {
+    Sha256::digest(text)[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// The name of an attempt's objects. A repeated request thus finds the run that the first one made.
+pub(crate) fn run_name(derivation_id: &str, attempt: i32) -> String {
+    format!("preflight-{}", digest(&format!("{attempt}/{derivation_id}")))
+}
+
+/// What the checker chooses for one run.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Chosen {
+    pub nonce: String,
+    pub salt: u32,
+    /// Node pools to keep away from.
+    pub avoid: Vec<String>,
+}
+
+impl Chosen {
+    pub(crate) fn fresh() -> Self {
+        let random = uuid::Uuid::new_v4;
+        // Never zero, which a preflight that is run by hand uses.
+        Self { nonce: random().simple().to_string(), salt: random().as_fields().0 % 9_999 + 1, avoid: Vec::new() }
+    }
+
+    /// What was chosen for a workload that is in the cluster.
+    pub(crate) fn of(workload: &DynamicObject) -> Option<Self> {
+        let (nonce, salt, avoid) = serde_json::from_str(workload.annotations().get(CHOSEN)?).ok()?;
+        Some(Self { nonce, salt, avoid }).filter(|chosen| chosen.salt < 10_000)
+    }
+}
+
+/// The objects of one run, ready to create.
+#[derive(Debug, Clone)]
+pub(crate) struct Plan {
+    pub name: String,
+    pub chosen: Chosen,
+    pub dependents: Vec<DynamicObject>,
+    pub workload: DynamicObject,
+}
+
+impl Plan {
+    pub(crate) fn new(
+        verified: &Verified,
+        (name, derivation_id): (&str, &str),
+        timeouts: Timeouts,
+        chosen: Chosen,
+    ) -> serde_json::Result<Self> {
+        let mut objects = verified.stamp(&Stamp { name, nonce: &chosen.nonce, salt: chosen.salt, timeouts });
+        if !chosen.avoid.is_empty() {
+            each_template(&mut objects.workload, &mut |template| avoid_pools(&mut template["spec"], &chosen.avoid));
+        }
+        let lifetime = (timeouts.queue + timeouts.start + timeouts.run).as_secs();
+        let mark = |object| {
+            let mut object: DynamicObject = serde_json::from_value(object)?;
+            object.labels_mut().insert(MADE_FOR.to_owned(), digest(derivation_id));
+            object.annotations_mut().insert(LIFETIME.to_owned(), lifetime.to_string());
+            Ok(object)
+        };
+        let dependents = objects.dependents.into_iter().map(mark).collect::<serde_json::Result<_>>()?;
+        let mut workload = mark(objects.workload)?;
+        workload
+            .annotations_mut()
+            .insert(CHOSEN.to_owned(), json!([chosen.nonce, chosen.salt, chosen.avoid]).to_string());
+        Ok(Self { name: name.to_owned(), chosen, dependents, workload })
+    }
+
+    pub(crate) fn kind(&self) -> &str {
+        self.workload.types.as_ref().map_or("", |types| &types.kind)
+    }
+
+    /// The pod templates, by role.
+    pub(crate) fn templates(&self) -> BTreeMap<String, Value> {
+        let mut templates = BTreeMap::new();
+        each_template(&mut self.workload.data.clone(), &mut |template| {
+            templates.insert(text(&template["metadata"]["labels"][labels::ROLE]).to_owned(), template.clone());
+        });
+        templates
+    }
+}
+
+/// Each kind keeps its pod templates elsewhere, but all carry a role.
+fn each_template(value: &mut Value, visit: &mut impl FnMut(&mut Value)) {
+    if value["metadata"]["labels"][labels::ROLE].is_string() && value["spec"]["containers"].is_array() {
+        return visit(value);
+    }
+    match value {
+        Value::Object(fields) => fields.values_mut().for_each(|field| each_template(field, visit)),
+        Value::Array(items) => items.iter_mut().for_each(|item| each_template(item, visit)),
+        _ => {}
+    }
+}
+
+fn avoid_pools(spec: &mut Value, pools: &[String]) {
+    if !holds_chips(spec) {
+        return;
+    }
+    let required = &mut spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+    let mut terms = items(&required["nodeSelectorTerms"]).to_vec();
+    if terms.is_empty() {
+        terms.push(json!({}));
+    }
+    // Terms are alternatives, so each must hold the exclusion.
+    for term in &mut terms {
+        let elsewhere = json!({"key": labels::NODE_POOL, "operator": "NotIn", "values": pools});
+        term["matchExpressions"] = items(&term["matchExpressions"]).iter().cloned().chain([elsewhere]).collect();
+    }
+    required["nodeSelectorTerms"] = terms.into();
+}
+
+/// Whether a pod spec asks for accelerators.
+pub(crate) fn holds_chips(spec: &Value) -> bool {
+    crate::nodes::CHIPS.iter().any(|resource| crate::nodes::request(spec, resource) > 0.0)
+}
+
+/// A pod spec's containers, init containers first.
+pub(crate) fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
+    items(&spec["initContainers"]).iter().chain(items(&spec["containers"]))
+}
+
+/// The items of an array; none if it is absent.
+pub(crate) fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// A string; empty if it is absent.
+pub(crate) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// The selector of a run's objects and pods.
+pub(crate) fn selector(run: &str) -> String {
+    format!("{}={run}", labels::RUN)
+}

@@ -1,0 +1,171 @@
+//! The gRPC face of the checker.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, stream::BoxStream};
+use preflight_core::{Refusal, Rejection, Source, mask::mask, shape::Pool, verdict::Level};
+use preflight_proto::v1::{
+    CancelCheckRequest, CancelCheckResponse, CheckRequest, CheckResponse, CheckResult, DescribeClusterRequest,
+    DescribeClusterResponse, ListShapesRequest, Usage, check_response::Update, checker_service_server::CheckerService,
+};
+use preflight_rpc::{
+    convert::{self, RunOptions},
+    status,
+};
+use tonic::{Request, Response, Status};
+use tracing::Instrument;
+
+use crate::{
+    Checker, api,
+    check::{Check, unrun},
+    cluster::{self, Cluster},
+    flights::{self, Boarding, Ticket},
+    objects, sweep,
+};
+
+type Updates = BoxStream<'static, Result<CheckResponse, Status>>;
+
+fn only(result: CheckResult) -> Updates {
+    futures::stream::iter([Ok(CheckResponse { update: Some(Update::Result(result)) })]).boxed()
+}
+
+fn refused(refusal: Refusal) -> Status {
+    status::refused(Refusal { message: mask(&refusal.message).into_owned(), ..refusal })
+}
+
+fn unavailable(why: String) -> Status {
+    Status::unavailable(format!("cannot read the cluster: {why}"))
+}
+
+#[tonic::async_trait]
+impl CheckerService for Checker {
+    type CheckStream = Updates;
+
+    async fn check(&self, request: Request<CheckRequest>) -> Result<Response<Updates>, Status> {
+        let request = Arc::new(request.into_inner());
+        let level = convert::requested_level(request.level)?;
+        let mut options = convert::options(request.options.as_ref())?;
+
+        let mut checked = self.verify(&request, &options).await?;
+        if matches!(&checked, Err(Rejection::Refused(refusal)) if refusal.wants_pools) {
+            options.choices.pools = self.pools().await?;
+            checked = self.verify(&request, &options).await?;
+        }
+        let (source, verified) = match checked {
+            Ok(checked) => checked,
+            Err(Rejection::Refused(refusal)) => return Err(refused(refusal)),
+            Err(Rejection::Judged(verdict)) => return Ok(Response::new(only(unrun(&verdict, "")))),
+        };
+        if level == Level::Static {
+            return Ok(Response::new(only(unrun(&verified.verdict, &verified.preflight.fingerprint))));
+        }
+
+        let no_cluster =
+            || status::invalid("this level needs a cluster; name one with --context, --kubeconfig or --in-cluster");
+        let cluster = self.0.cluster.clone().ok_or_else(no_cluster)?;
+        if let Some(refusal) = verified.forbidden.clone() {
+            return Err(refused(refusal));
+        } else if request.derivation_id.is_empty() {
+            return Err(status::invalid("derivation_id is needed, since it names the run"));
+        }
+        let name = objects::run_name(&request.derivation_id, request.attempt);
+        let derivation_id = request.derivation_id.clone();
+        let check = Check { checker: self.clone(), cluster, derivation_id, name, source, verified, options };
+        Ok(Response::new(match level {
+            Level::Hardware => self.share(check)?,
+            _ => only(check.admitted().await?),
+        }))
+    }
+
+    async fn cancel_check(
+        &self,
+        request: Request<CancelCheckRequest>,
+    ) -> Result<Response<CancelCheckResponse>, Status> {
+        let derivation_id = request.into_inner().derivation_id;
+        let mut usage = Usage::default();
+        match (self.0.flights.cancel(&derivation_id), &self.0.cluster) {
+            (Some(flights), _) => {
+                for flight in flights {
+                    let spent = flight.usage().await;
+                    usage.slice_runs += spent.slice_runs;
+                    usage.chip_seconds += spent.chip_seconds;
+                }
+            }
+            (None, Some(cluster)) => {
+                let cancelled = sweep::cancel(&cluster.namespace, &derivation_id).await;
+                cancelled
+                    .map_err(|error| Status::unavailable(format!("cannot end the run: {}", api::explain(&error))))?;
+            }
+            (None, None) => {}
+        }
+        Ok(Response::new(CancelCheckResponse { usage: Some(usage) }))
+    }
+
+    async fn describe_cluster(
+        &self,
+        _: Request<DescribeClusterRequest>,
+    ) -> Result<Response<DescribeClusterResponse>, Status> {
+        let cluster = self.0.cluster.as_deref().ok_or_else(|| Status::failed_precondition("no cluster is named"))?;
+        describe(cluster).await.map(Response::new)
+    }
+}
+
+async fn describe(cluster: &Cluster) -> Result<DescribeClusterResponse, Status> {
+    let (id, pools) = tokio::join!(cluster.id(), cluster.with_nodes(cluster::pools));
+    let cluster_id = id.map_err(|error| unavailable(api::explain(&error)))?.to_owned();
+    Ok(DescribeClusterResponse { cluster_id, pools: pools.map_err(unavailable)? })
+}
+
+impl Checker {
+    /// Holds the candidate to the invariants, off the async threads. Gives the source's title too.
+    async fn verify(
+        &self,
+        request: &Arc<CheckRequest>,
+        options: &RunOptions,
+    ) -> Result<Result<(String, preflight_core::Verified), Rejection>, Status> {
+        let (checker, request, options) = (self.clone(), Arc::clone(request), options.clone());
+        let verified = tokio::task::spawn_blocking(move || {
+            let source =
+                Source::read(&request.source_manifest, options.workload.as_deref()).map_err(Rejection::Refused)?;
+            let verified =
+                preflight_core::verify(&source, &request.candidate_manifest, &checker.0.operator, &options.choices)?;
+            Ok((source.title(), verified))
+        });
+        verified.await.map_err(|error| Status::internal(format!("the invariants broke down: {error}")))
+    }
+
+    /// The cluster's pools or, only where no cluster is named, those that stored preflights have run on.
+    async fn pools(&self) -> Result<Vec<Pool>, Status> {
+        let pools = match &self.0.cluster {
+            Some(cluster) => describe(cluster).await?.pools,
+            None => {
+                let shapes = self.0.library.clone().list_shapes(ListShapesRequest {}).await?.into_inner().shapes;
+                shapes.into_iter().map(convert::pool_of).collect()
+            }
+        };
+        Ok(pools.iter().map(convert::from_pool).collect())
+    }
+
+    /// Joins the check that answers this one, or starts it. It runs on whether or not anyone listens.
+    fn share(&self, check: Check) -> Result<Updates, Status> {
+        let seat = check.name.clone();
+        let fingerprint = &check.verified.preflight.fingerprint;
+        let ticket = Ticket { derivation_id: &check.derivation_id, seat: &seat, fingerprint, key: check.key() };
+        let flight = match self.0.flights.board(ticket)? {
+            Boarding::Cancelled => return Ok(only(flights::cancelled())),
+            Boarding::Join(flight) => flight,
+            Boarding::Lead(flight) => {
+                let (checker, led, landed) = (self.clone(), Arc::clone(&flight), Arc::clone(&flight));
+                let work = tokio::spawn(async move { check.hardware(&led).await }.in_current_span());
+                tokio::spawn(async move {
+                    let result = work
+                        .await
+                        .unwrap_or_else(|error| Err(Status::internal(format!("the check broke down: {error}"))));
+                    checker.0.flights.land(&landed, result);
+                });
+                flight
+            }
+        };
+        Ok(flight.updates(seat).boxed())
+    }
+}

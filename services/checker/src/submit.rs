@@ -1,0 +1,161 @@
+//! Creates a run's objects, or takes over those that an earlier call created.
+
+use futures::future::join_all;
+use kube::{
+    ResourceExt,
+    api::{DynamicObject, Patch, PatchParams, PostParams},
+};
+use preflight_core::expectation::Expectation;
+use preflight_judge::Cause;
+use serde_json::{Value, json};
+
+use crate::{
+    admission::{Stop, dry_run},
+    api::{self, Namespace},
+    objects::{Chosen, MADE_FOR, Plan},
+};
+
+/// A run's objects, as they are in the cluster.
+pub(crate) struct Submitted {
+    pub plan: Plan,
+    pub workload: DynamicObject,
+    pub dependents: Vec<DynamicObject>,
+    /// An earlier call created it.
+    pub adopted: bool,
+}
+
+pub(crate) enum Submission {
+    Made(Box<Submitted>),
+    /// Another call was quicker, and made this workload.
+    Beaten(Box<DynamicObject>),
+}
+
+/// The workload of this run's name, if there is one.
+pub(crate) async fn existing(namespace: &Namespace, plan: &Plan) -> kube::Result<Option<DynamicObject>> {
+    let (api, name) = (namespace.api_of(&plan.workload), plan.workload.name_any());
+    match api::call(api::BRIEFLY, || api.get(&name)).await {
+        Err(error) if api::status_of(&error) == Some(404) => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
+/// Creates the object, or returns the one that already has its name.
+async fn create(namespace: &Namespace, object: &DynamicObject) -> kube::Result<DynamicObject> {
+    let (api, name, params) = (namespace.api_of(object), object.name_any(), PostParams::default());
+    match api::call(api::PATIENTLY, || api.create(&params, object)).await {
+        Err(error) if api::status_of(&error) == Some(409) => api::call(api::PATIENTLY, || api.get(&name)).await,
+        answer => answer,
+    }
+}
+
+/// Dependents come first, so that no pod waits for them on its chips. A failure leaves nothing behind.
+pub(crate) async fn submit(namespace: &Namespace, plan: Plan, expected: &Expectation) -> Result<Submission, Stop> {
+    let (mut dependents, mut stop) = (Vec::new(), None);
+    for (made, planned) in
+        join_all(plan.dependents.iter().map(|it| create(namespace, it))).await.into_iter().zip(&plan.dependents)
+    {
+        match made {
+            Ok(made) if is_as_planned(&made, planned) => dependents.push(made),
+            Ok(other) => stop = Some(taken(&other)),
+            Err(error) => stop = Some(api::obstacle(&error, expected)),
+        }
+    }
+    let workload = match stop {
+        Some(stop) => Err(stop),
+        None => create(namespace, &plan.workload).await.map_err(|error| api::obstacle(&error, expected)),
+    };
+    match workload {
+        Ok(workload) if Chosen::of(&workload).as_ref() == Some(&plan.chosen) => {
+            Ok(Submission::Made(Box::new(Submitted { plan, workload, dependents, adopted: false })))
+        }
+        Ok(other) => Ok(Submission::Beaten(Box::new(other))),
+        Err(stop) => {
+            remove(namespace, &dependents).await;
+            Err(stop)
+        }
+    }
+}
+
+/// Takes over a workload, if it and its dependents are just what `plan` would have made.
+pub(crate) async fn adopt(
+    namespace: &Namespace,
+    plan: Plan,
+    workload: DynamicObject,
+    expected: &Expectation,
+) -> Result<Submitted, Stop> {
+    let failed = |error| api::obstacle(&error, expected);
+    // The server fills in defaults and webhooks add their own, so only its own rendering of the plan is comparable.
+    let mut twin = plan.workload.clone();
+    twin.metadata.name = Some(format!("t{}", &plan.name[1..]));
+    let twin = dry_run(namespace, &twin).await.map_err(failed)?;
+    let same_maker = workload.labels().get(MADE_FOR) == plan.workload.labels().get(MADE_FOR);
+    if !same_maker || comparable(&twin, &plan.name) != comparable(&workload, &plan.name) {
+        return Err(taken(&workload));
+    }
+    let mut dependents = Vec::new();
+    for planned in &plan.dependents {
+        let (api, name) = (namespace.api_of(planned), planned.name_any());
+        match api::call(api::BRIEFLY, || api.get_opt(&name)).await.map_err(failed)? {
+            // One that was made after the workload has replaced the one that its pods were given.
+            Some(found)
+                if is_as_planned(&found, planned) && found.creation_timestamp() <= workload.creation_timestamp() =>
+            {
+                dependents.push(found);
+            }
+            _ => return Err(taken(planned)),
+        }
+    }
+    Ok(Submitted { plan, workload, dependents, adopted: true })
+}
+
+fn taken(object: &DynamicObject) -> Stop {
+    (Cause::NameTaken, format!("{}/{}", object.types.as_ref().map_or("", |types| &types.kind), object.name_any()))
+}
+
+/// A workload's spec, less what follows from its identity and what a queue switches.
+fn comparable(workload: &DynamicObject, name: &str) -> String {
+    let mut spec = workload.data["spec"].clone();
+    for holder in ["", "/runPolicy"] {
+        spec.pointer_mut(holder).and_then(Value::as_object_mut).map(|fields| fields.shift_remove("suspend"));
+    }
+    spec.sort_all_objects();
+    spec.to_string().replace(&workload.uid().unwrap_or_default(), "").replace(&workload.name_any(), name)
+}
+
+fn is_as_planned(found: &DynamicObject, planned: &DynamicObject) -> bool {
+    let files = |object: &DynamicObject| {
+        ["data", "binaryData"].map(|key| object.data[key].as_object().cloned().unwrap_or_default())
+    };
+    found.labels().get(MADE_FOR) == planned.labels().get(MADE_FOR)
+        && files(found) == files(planned)
+        && found.data["immutable"] == planned.data["immutable"]
+        && ["selector", "clusterIP"]
+            .iter()
+            .all(|key| planned.data["spec"].get(key).is_none_or(|value| *value == found.data["spec"][key]))
+}
+
+impl Submitted {
+    /// Makes the dependents go when the workload does, even if we die.
+    pub(crate) async fn own_dependents(&self, namespace: &Namespace) {
+        let types = self.plan.workload.types.clone().unwrap_or_default();
+        let owner = json!({"apiVersion": types.api_version, "kind": types.kind, "name": self.workload.name_any(), "uid": self.workload.uid()});
+        let patches = self.dependents.iter().map(async |dependent| {
+            let patch = Patch::Merge(json!({"metadata": {"uid": dependent.uid(), "ownerReferences": [owner]}}));
+            let (api, name, params) = (namespace.api_of(dependent), dependent.name_any(), PatchParams::default());
+            if let Err(error) = api::call(api::PATIENTLY, || api.patch(&name, &params, &patch)).await {
+                tracing::warn!(name, error = api::explain(&error), "could not set an owner; the sweep will remove it");
+            }
+        });
+        join_all(patches).await;
+    }
+}
+
+/// Deletes these very objects, and says whether all went.
+pub(crate) async fn remove(namespace: &Namespace, objects: &[DynamicObject]) -> bool {
+    let deletions = objects.iter().map(async |object| {
+        let name = object.name_any();
+        let deleted = api::delete(&namespace.api_of(object), &name, object.uid()).await;
+        deleted.inspect_err(|error| tracing::warn!(name, error = api::explain(error), "could not delete")).is_ok()
+    });
+    join_all(deletions).await.into_iter().all(|deleted| deleted)
+}
