@@ -1,5 +1,6 @@
 //! Builds the services, and connects a command to them: in this process, or at `--server`.
 
+use preflight_checker::Checker;
 use preflight_core::settings::Operator;
 use preflight_generator::Generator;
 use preflight_library::Library;
@@ -37,8 +38,14 @@ pub fn open_library(globals: &Globals) -> Result<Library> {
     Ok(Library::new(store))
 }
 
-pub fn with_checker(services: Services, _: Operator, _: Option<kube::Client>, _: LibraryClient) -> Services {
-    services
+pub fn new_checker(
+    globals: &Globals,
+    operator: Operator,
+    cluster: Option<kube::Client>,
+    library: LibraryClient,
+) -> Checker {
+    let observations = globals.state_dir().ok().map(|folder| folder.join("observations"));
+    Checker::new(preflight_checker::Config { operator, cluster, observations }, library)
 }
 
 /// The channel to `--server`, if one is named.
@@ -70,8 +77,8 @@ pub async fn generator(globals: &Globals, cluster_use: ClusterUse) -> Result<Gen
     let operator = Operator { own_credentials: true, ..globals.operator.load()? };
     let cluster = if cluster_use == ClusterUse::None { None } else { globals.cluster.client().await? };
     let library = library(globals)?;
-    let checker =
-        with_checker(Services::default(), operator.clone(), cluster, library.clone()).into_channel().checker();
+    let checker = new_checker(globals, operator.clone(), cluster, library.clone());
+    let checker = Services::default().checker(checker).into_channel().checker();
     let generator = Generator::new(preflight_generator::Config::new(operator, Options::default()), checker, library);
     Ok(Services::default().generator(generator).into_channel().generator())
 }

@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
 
 use clap::ValueEnum;
+use preflight_checker::Checker;
 use preflight_generator::Generator;
 use preflight_rpc::{Channel, Credentials, Server, ServerError, Services};
 use preflight_sandbox_executor::{Executor, Settings};
@@ -126,6 +127,7 @@ impl Args {
 /// The roles that run in this process.
 struct Roles {
     public: Services,
+    checker: Option<Checker>,
     generator: Option<Generator>,
 }
 
@@ -133,33 +135,34 @@ async fn assemble(args: &Args, globals: &Globals, credentials: &Credentials) -> 
     let operator = globals.operator.load()?;
     let defaults = flags::options(&args.rules, &args.reuse, &args.timeouts)?;
     let mut public = Services::default();
-    let (mut library, mut checker, mut generator) = (None, None, None);
+    let (mut library, mut checker_channel, mut checker, mut generator) = (None, None, None, None);
     if args.runs(Role::Library) {
         public = public.library(wiring::open_library(globals)?);
         library = Some(public.clone().into_channel());
     }
     let library = || args.reach(Role::Library, library.as_ref(), credentials).map(|channel| channel.library());
     if args.runs(Role::Checker) {
-        public = wiring::with_checker(public, operator.clone(), globals.cluster.client().await?, library()?);
-        checker = Some(public.clone().into_channel());
+        let service = wiring::new_checker(globals, operator.clone(), globals.cluster.client().await?, library()?);
+        public = public.checker(checker.insert(service).clone());
+        checker_channel = Some(public.clone().into_channel());
     }
     if args.runs(Role::SandboxExecutor) {
         let executor = Executor::new(args.sandbox.clone(), globals.cluster.client().await?, &operator.namespace);
         public = public.with(executor.into_server());
     }
     if args.runs(Role::Generator) {
-        let checker = args.reach(Role::Checker, checker.as_ref(), credentials)?.checker();
+        let checker = args.reach(Role::Checker, checker_channel.as_ref(), credentials)?.checker();
         let service = Generator::new(preflight_generator::Config::new(operator, defaults), checker, library()?);
         public = public.generator(generator.insert(service).clone());
     }
-    Ok(Roles { public, generator })
+    Ok(Roles { public, checker, generator })
 }
 
 pub async fn run(args: &Args, globals: &Globals) -> Result {
     let token_file = token::for_server(globals)?;
     let credentials = token::credentials(globals, &token_file)?;
     args.validate(globals, &credentials)?;
-    let Roles { public, generator } = assemble(args, globals, &credentials).await?;
+    let Roles { public, checker, generator } = assemble(args, globals, &credentials).await?;
     let interruption = signals::interruption()?;
 
     let mut server = Server::bind(args.listen, credentials.token, args.identity()?).map_err(|error| match error {
@@ -172,6 +175,7 @@ pub async fn run(args: &Args, globals: &Globals) -> Result {
     {
         calls.iter().filter(|_| args.runs(role)).for_each(|call| server.close(call));
     }
+    checker.inspect(Checker::start_sweeping);
     announce(args, globals, server.address(), &token_file.display().to_string());
 
     let drained = CancellationToken::new();
