@@ -102,5 +102,6 @@ fn a_harness_that_breaks_or_gives_up_is_not_the_trainers_fault() {
     require!(UserNamespaces);
     let run = |harness| Slice::tpu(1, 1).harness(harness).run_one(&image("python"), "launch -c 'import csv'");
     run("1 / 0").failure("harness", "ZeroDivisionError");
+    run("after_import('csv', lambda module: module.renamed)").failure("harness", "AttributeError");
     run("after_import('csv', lambda _: give_up('too old'))").failure("harness", "too old");
 }

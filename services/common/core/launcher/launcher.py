@@ -31,6 +31,7 @@ from pathlib import Path
 from typing import Any
 
 LAUNCHER = Path(os.path.abspath(__file__))
+HARNESS = str(LAUNCHER.with_name("harness.py"))
 PLAN: dict[str, Any] = json.loads(LAUNCHER.with_name("plan.json").read_bytes())
 SCRATCH = "/tmp/preflight"
 FAILED = 86
@@ -488,6 +489,11 @@ def run_to_end(run: Callable[[], object]) -> None:
     except SystemExit as ending:
         if not succeeded(ending):
             raise
+    except Exception as error:
+        if traceback.extract_tb(error.__traceback__)[-1].filename == HARNESS:
+            traceback.print_exc()
+            give_up(f"{type(error).__name__}: {error}")
+        raise
     if os.getpid() != process:
         sys.exit(0)
 
@@ -708,7 +714,7 @@ def prepare(stage: str, work: Callable[[], object]) -> None:
 
 def run_harness() -> None:
     tools = {tool.__name__: tool for tool in (after_import, intercept, give_up)}
-    runpy.run_path(str(LAUNCHER.with_name("harness.py")), {"steps": PLAN["steps"], "scratch": SCRATCH, **tools})
+    runpy.run_path(HARNESS, {"steps": PLAN["steps"], "scratch": SCRATCH, **tools})
 
 
 def mark_start() -> Callable[[], None]:

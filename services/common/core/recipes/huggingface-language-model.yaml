@@ -1,7 +1,7 @@
 # Transformers' language-modelling examples, which read any text file. The harness writes one.
 name: huggingface-language-model
 match:
-  programs: ['(.*[./])?run_(clm|mlm|plm)(\.py)?']
+  programs: ['(.*[./])?run_(clm|mlm)(\.py)?']
   arguments: [do_train]
 arguments:
   - keys: [max_steps]
