@@ -21,9 +21,19 @@ pub fn raise() -> io::Result<()> {
         return Err(io::Error::other("the jail's root is writable"));
     }
     close_inherited();
+    remove_handlers();
     // Closes this process's memory, environment and descriptors in /proc.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     seccomp::install().map_err(|error| io::Error::other(format!("cannot install the seccomp filter: {error}")))
+}
+
+/// Rust's runtime handles these two, to report a stack overflow, and that would let a command deliver them.
+#[allow(unsafe_code, reason = "no safe call resets a signal")]
+fn remove_handlers() {
+    for signal in [libc::SIGSEGV, libc::SIGBUS] {
+        // SAFETY: the default action runs no code of ours.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
 }
 
 /// Whatever started the executor may have left it descriptors, and bubblewrap passes them on.

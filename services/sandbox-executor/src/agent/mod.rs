@@ -15,7 +15,7 @@ use std::{
     fs, io,
     net::Ipv4Addr,
     os::fd::{AsFd, OwnedFd},
-    path::Path,
+    path::{Path, PathBuf},
     process::ExitCode,
 };
 
@@ -70,6 +70,7 @@ impl Jailed {
 struct Agent {
     link: Link,
     setup: Setup,
+    bash: PathBuf,
     jailed: Option<Jailed>,
     child_ended: Signal,
     cluster: Option<TcpListener>,
@@ -83,8 +84,9 @@ async fn serve(jailed: Option<Jailed>) -> io::Result<()> {
         Some(jail) => Some(listen_for_kubectl(&jail.namespace).await?),
         None => None,
     };
-    let mut agent = Agent { link, setup, jailed, child_ended: signal(SignalKind::child())?, cluster, connections: 0 };
-    process::find_bash(&agent.setup)?;
+    let bash = which::which_in("bash", setup.env.get("PATH"), ".").map_err(|_| io::Error::other("there is no bash"))?;
+    let child_ended = signal(SignalKind::child())?;
+    let mut agent = Agent { link, setup, bash, jailed, child_ended, cluster, connections: 0 };
     agent.link.send(Frame::Done(Bytes::new())).await;
 
     loop {

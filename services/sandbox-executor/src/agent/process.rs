@@ -4,7 +4,6 @@ use std::{
     fs::File,
     io,
     os::{fd::OwnedFd, unix::process::CommandExt},
-    path::PathBuf,
     process::{Command, Stdio},
 };
 
@@ -18,14 +17,10 @@ use rustix::{
 };
 use tokio::net::unix::pipe;
 
-use super::{Jailed, reader, writer};
-use crate::wire::{Confinement, Setup, Start};
+use super::{Agent, Jailed, reader, writer};
+use crate::wire::{Confinement, Start};
 
 const OPEN_FILES: u64 = 1024;
-
-pub fn find_bash(setup: &Setup) -> io::Result<PathBuf> {
-    which::which_in("bash", setup.env.get("PATH"), ".").map_err(|_| io::Error::other("the sandbox has no bash"))
-}
 
 /// A running bash. Dropping it kills whatever is left.
 pub struct Process {
@@ -43,8 +38,8 @@ pub struct Streams {
 
 impl Process {
     #[allow(unsafe_code, reason = "sessions and limits can only be set between fork and exec")]
-    pub fn spawn(setup: &Setup, jailed: Option<Jailed>, start: &Start) -> io::Result<(Self, Streams)> {
-        let mut command = Command::new(find_bash(setup)?);
+    pub fn spawn(&Agent { ref bash, ref setup, jailed, .. }: &Agent, start: &Start) -> io::Result<(Self, Streams)> {
+        let mut command = Command::new(bash);
         // No start-up file, so that one command cannot leave code for the next to run unasked.
         command.arg0("bash").args(["--noprofile", "--norc"]).env_clear().envs(&setup.env).envs(&start.env);
         let streams = connect(&mut command, start)?;

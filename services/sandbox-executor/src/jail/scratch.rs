@@ -4,7 +4,7 @@ use std::{
     fs::{self, File},
     io,
     os::unix::fs::{MetadataExt, PermissionsExt},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use tempfile::TempDir;
@@ -21,10 +21,24 @@ fn prefix(kind: &str) -> String {
     format!("preflight-sandbox-{kind}-")
 }
 
+pub fn others_may(path: &Path, bits: u32) -> bool {
+    path.metadata().is_ok_and(|metadata| metadata.permissions().mode() & bits == bits)
+}
+
+pub fn others_may_enter(folder: &Path) -> bool {
+    folder.ancestors().all(|folder| others_may(folder, 0o001))
+}
+
+/// Root's jails run as another user, who could not reach into a private TMPDIR.
+fn parent() -> PathBuf {
+    let usual = std::env::temp_dir();
+    if rustix::process::geteuid().is_root() && !others_may_enter(&usual) { "/tmp".into() } else { usual }
+}
+
 impl Scratch {
     pub fn new(kind: &str, mode: u32) -> io::Result<Self> {
         let private = fs::Permissions::from_mode(0o700);
-        let folder = tempfile::Builder::new().prefix(&prefix(kind)).permissions(private).tempdir()?;
+        let folder = tempfile::Builder::new().prefix(&prefix(kind)).permissions(private).tempdir_in(parent())?;
         let lock = File::open(folder.path())?;
         lock.lock()?;
         lock.set_permissions(fs::Permissions::from_mode(mode))?;
@@ -38,7 +52,7 @@ impl Scratch {
 
 /// Removes the abandoned folders of one kind.
 pub async fn sweep(kind: &str, sweep: &mut Sweep) {
-    let parent = std::env::temp_dir();
+    let parent = parent();
     let entries = match fs::read_dir(&parent) {
         Ok(entries) => entries,
         Err(error) => return sweep.report.errors.push(format!("{}: {error}", parent.display())),

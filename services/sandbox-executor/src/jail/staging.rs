@@ -9,7 +9,7 @@ use std::{
 use super::{
     layout::PROGRAMS,
     programs::{self, Bind, Generated, Program},
-    scratch::Scratch,
+    scratch::{Scratch, others_may, others_may_enter},
 };
 use crate::{Settings, agent::JAILED_ARGUMENT, backend::Error, wire::AGENT_ARGUMENT};
 
@@ -90,7 +90,8 @@ impl Kit {
         Ok(folder)
     }
 
-    /// Every mount for one jail. The folder can go once the jail has started, since a mount keeps its file.
+    /// Every mount for one jail, with the generated files among them.
+    /// The folder can go once the jail has started, since a mount keeps its file.
     pub fn stage(&self, kind: &str) -> Result<(Scratch, Vec<Bind>), Error> {
         let write = || {
             let (folder, mut binds) = (Scratch::new(kind, 0o711)?, self.binds.clone());
@@ -106,17 +107,13 @@ impl Kit {
     }
 }
 
-fn others_may(path: &Path, bits: u32) -> bool {
-    path.metadata().is_ok_and(|metadata| metadata.permissions().mode() & bits == bits)
-}
-
 /// Others may read it, and run it if its owner may.
 fn is_open(path: &Path) -> bool {
     others_may(path, 0o004) && (others_may(path, 0o001) || !others_may(path, 0o100))
 }
 
 fn is_public(path: &Path) -> bool {
-    is_open(path) && path.ancestors().skip(1).all(|folder| others_may(folder, 0o001))
+    is_open(path) && path.parent().is_some_and(others_may_enter)
 }
 
 /// Root's own programs, such as those in /root/.cargo/bin, are out of reach once privileges are dropped.

@@ -65,7 +65,7 @@ impl Proxy {
             Ok(allowed) => allowed,
             Err(refusal) => {
                 self.note_refusal(&line, &refusal);
-                return status(StatusCode::FORBIDDEN, "Forbidden", &format!("refused by Preflight: {refusal}"));
+                return forbidden(request, &format!("refused by Preflight: {refusal}"));
             }
         };
         tracing::info!(target: AUDIT, sandbox, request = line, "cluster request allowed");
@@ -92,6 +92,14 @@ async fn forward(cluster: &kube::Client, target: &str, accept: Option<&HeaderVal
     request.headers_mut().extend(accept.map(|value| (header::ACCEPT, value.clone())));
     let (upstream, body) = cluster.send(request).await?.into_parts();
     Ok(response(upstream.status, upstream.headers.get(header::CONTENT_TYPE).cloned(), body))
+}
+
+fn forbidden(request: &Parts, message: &str) -> Response<Body> {
+    let mut response = status(StatusCode::FORBIDDEN, "Forbidden", message);
+    // When discovery is refused kubectl says only "unknown", but it does show a warning.
+    let warning = matches!(request.uri.path(), "/api" | "/apis").then(|| format!("299 - {message:?}"));
+    response.headers_mut().extend(warning.and_then(|text| Some((header::WARNING, text.try_into().ok()?))));
+    response
 }
 
 /// The form in which kubectl shows an error's message.

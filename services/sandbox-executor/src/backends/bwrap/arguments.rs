@@ -2,6 +2,7 @@
 
 use std::{
     ffi::OsString,
+    os::fd::RawFd,
     path::{Path, PathBuf},
 };
 
@@ -55,6 +56,8 @@ pub struct Plan<'a> {
     pub proc: Proc,
     pub system: &'a [System],
     pub binds: &'a [Bind],
+    /// Each is read from a descriptor, and put at a path.
+    pub files: &'a [(RawFd, &'a str)],
     pub disk_mib: u32,
     pub agent: &'a [String],
 }
@@ -87,6 +90,9 @@ impl Plan<'_> {
         for Bind { source, target } in self.binds {
             push!("--ro-bind", source, target);
         }
+        for (descriptor, target) in self.files {
+            push!("--perms", "0555", "--file", descriptor.to_string(), target);
+        }
         // Otherwise each is a writable tmpfs as large as half the machine's memory.
         push!("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", WORKSPACE, "--");
         all.extend(self.agent.iter().map(OsString::from));
@@ -101,7 +107,15 @@ mod tests {
     fn arguments(proc: Proc) -> Vec<OsString> {
         let system = [System::Mount("/usr/bin"), System::Link("/bin", "usr/bin".into())];
         let binds = [Bind { source: "/host/jq".into(), target: "/opt/preflight/jq/jq".into() }];
-        Plan { proc, system: &system, binds: &binds, disk_mib: 4, agent: &["/agent".into(), "go".into()] }.arguments()
+        Plan {
+            proc,
+            system: &system,
+            binds: &binds,
+            files: &[(9, "/etc/passwd")],
+            disk_mib: 4,
+            agent: &["/agent".into(), "go".into()],
+        }
+        .arguments()
     }
 
     const FRESH: &str = "--unshare-user --unshare-pid --unshare-ipc --unshare-net --unshare-uts --unshare-cgroup \
@@ -110,7 +124,7 @@ mod tests {
         --size 4194304 --tmpfs /workspace --size 1048576 --tmpfs /tmp --size 1048576 --tmpfs /dev/shm \
         --size 1048576 --tmpfs /home/sandbox \
         --ro-bind /usr/bin /usr/bin --symlink usr/bin /bin --ro-bind /host/jq /opt/preflight/jq/jq \
-        --remount-ro /dev --remount-ro / --chdir /workspace -- /agent go";
+        --perms 0555 --file 9 /etc/passwd --remount-ro /dev --remount-ro / --chdir /workspace -- /agent go";
 
     #[test]
     fn the_arguments_are_exactly_these() {

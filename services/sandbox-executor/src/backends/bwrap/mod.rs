@@ -2,7 +2,11 @@
 
 mod arguments;
 
-use std::sync::OnceLock;
+use std::{
+    io::{self, Write},
+    os::fd::{AsRawFd, RawFd},
+    sync::OnceLock,
+};
 
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
@@ -24,6 +28,8 @@ const INSTALL: &str = "Install bubblewrap 0.8 or later (Linux only), or choose a
 const ALLOW: &str = "bubblewrap 0.8 or later needs unprivileged user namespaces: set user.max_user_namespaces above \
     0, and allow them in AppArmor; in a container, use seccomp and AppArmor profiles that allow namespaces and mounts. \
     Or choose another backend with --sandbox";
+
+const LOAD: &str = "Raise the limit on open files, or lower --max-sandboxes";
 
 pub struct Bubblewrap {
     context: Context,
@@ -47,11 +53,12 @@ impl Bubblewrap {
     }
 
     async fn start(&self, host: &Host, proc: Proc, spec: &Spec) -> Result<Session, Error> {
-        let (_staged, binds) = host.kit.stage(KIND)?;
+        let mut command = tokio::process::Command::new(&host.bwrap[0]);
+        let files = pass(&mut command, &host.kit.generated).map_err(|error| Error::cannot_start(error, LOAD))?;
         let settings = &self.context.settings;
         let disk_mib = settings.sandbox_disk_mib;
-        let plan = Plan { proc, system: &host.system, binds: &binds, disk_mib, agent: &host.kit.agent };
-        let mut command = tokio::process::Command::new(&host.bwrap[0]);
+        let Kit { binds, agent, .. } = &host.kit;
+        let plan = Plan { proc, system: &host.system, binds, files: &files, disk_mib, agent };
         command.args(&host.bwrap[1..]).args(plan.arguments()).current_dir("/");
         if host.drop_root {
             command.uid(NOBODY).gid(NOBODY);
@@ -59,6 +66,21 @@ impl Bubblewrap {
         let setup = layout::setup(&self.context, Some(settings.sandbox_processes.into()));
         Session::spawn(command, setup, spec.proxy.clone(), ()).await.map_err(|cause| Error::cannot_start(cause, ALLOW))
     }
+}
+
+/// Hands each file to bubblewrap in a pipe, so that a jail needs no writable folder on the host.
+#[allow(unsafe_code, reason = "only between fork and exec can a descriptor be passed to this child alone")]
+fn pass<'a>(command: &mut tokio::process::Command, files: &'a [Generated]) -> io::Result<Vec<(RawFd, &'a str)>> {
+    let mut passed = Vec::new();
+    for file in files {
+        let (reader, mut writer) = io::pipe()?;
+        // Each is a line or two, which a pipe holds with no reader.
+        writer.write_all(file.text.as_bytes())?;
+        passed.push((reader.as_raw_fd(), file.target.as_str()));
+        // SAFETY: the closure makes one system call, and allocates nothing.
+        unsafe { command.pre_exec(move || Ok(rustix::io::fcntl_setfd(&reader, rustix::io::FdFlags::empty())?)) };
+    }
+    Ok(passed)
 }
 
 impl Host {
