@@ -1,0 +1,107 @@
+//! What is particular to Docker, and the image that its tests run.
+
+use std::{
+    process::{Command, Output},
+    sync::{Arc, Mutex, Weak},
+};
+
+use preflight_testbed::tools;
+
+use super::rig::{Backend, marker, outside};
+
+const PROGRAMS: &str = "bash sh cat chmod cmp cut env grep head ln ls mkdir mkfifo nohup perl prlimit renice rm seq \
+    setsid sleep sort stty tail taskset tr true truncate unshare yes";
+
+/// An image made of this machine's own programs, since none can be assumed. It is removed when dropped.
+pub struct Image(pub String);
+
+impl Image {
+    pub fn shared() -> Arc<Self> {
+        static SHARED: Mutex<Weak<Image>> = Mutex::new(Weak::new());
+        let mut shared = SHARED.lock().unwrap();
+        let image = shared.upgrade().unwrap_or_else(|| Arc::new(Self::build("", "")));
+        *shared = Arc::downgrade(&image);
+        image
+    }
+
+    /// With a further program, if any, in /usr/bin, and these flags of `docker import`.
+    fn build(program: &str, flags: &str) -> Self {
+        let tag = format!("preflight-test-{}", marker());
+        // The test of a pod mounts these, and they need the system's libraries.
+        let mounted = format!("{} {}", env!("CARGO_BIN_EXE_preflight"), tools::program("jq").display());
+        outside(&format!(
+            "set -eo pipefail; root=$(mktemp -d); trap 'rm -rf $root' EXIT; chmod 755 $root; umask 022
+             files=\"$(PATH=/usr/bin:/bin type -P {PROGRAMS}) {program}\"
+             mkdir -p $root/usr/bin $root/tmp; ln -s usr/bin $root/bin; install $files /usr/bin/ldd $root/usr/bin
+             ldd $files {mounted} | grep -Eo '[[:space:]]/(usr/)?lib[^ ]*' | sort -u | xargs cp --parents -t $root
+             tar -cC $root . | docker import {flags} - {tag}"
+        ));
+        Self(tag)
+    }
+}
+
+impl Drop for Image {
+    fn drop(&mut self) {
+        docker(&["rmi", "--force", &self.0]);
+    }
+}
+
+pub fn docker(arguments: &[&str]) -> Output {
+    Command::new("docker").args(arguments).output().unwrap()
+}
+
+/// The containers of one test's executors.
+pub fn containers(backend: &Backend) -> Vec<String> {
+    let filter = format!("label=preflight.internal/sandbox={}", backend.namespace);
+    let listed = backend.image.as_ref().map(|_| outside(&format!("docker ps --all --quiet --filter {filter}")));
+    listed.unwrap_or_default().lines().map(Into::into).collect()
+}
+
+#[test]
+fn a_missing_engine_or_an_unfit_image_runs_nothing_and_names_the_remedy() {
+    let Some(backend) = Backend::find("docker") else { return };
+    let exec = ["sandbox", "exec", "echo ran"];
+    assert_eq!(backend.preflight().run(&exec).exits(0).stdout, "ran\n");
+
+    let with_volume = Image::build("", "--change 'VOLUME /data'");
+    let no_socket = format!("unix://{}/missing", backend.temporary.path().display());
+    for (variable, value, remedy) in [
+        ("DOCKER_HOST", &*no_socket, "Start Docker"),
+        ("PREFLIGHT_SANDBOX_IMAGE", &marker(), "docker pull"),
+        ("PREFLIGHT_SANDBOX_IMAGE", &with_volume.0, "declares a volume"),
+        ("PREFLIGHT_SANDBOX_SELF_CONTAINED", "true", "also has preflight"),
+    ] {
+        let outcome = backend.preflight().env(variable, value).run(&exec).exits(3);
+        assert!(outcome.stdout.is_empty() && outcome.stderr.contains(remedy), "{outcome:#?}");
+    }
+    assert_eq!(containers(&backend), [""; 0]);
+}
+
+#[test]
+fn cleanup_removes_only_our_own_abandoned_containers() {
+    let (Some(ours), Some(others)) = (Backend::find("docker"), Backend::find("docker")) else { return };
+    let (_executor, mut sandbox) = ours.open(&[]);
+    for backend in [&ours, &others] {
+        let (namespace, image) = (&backend.namespace, &backend.image.as_ref().unwrap().0);
+        outside(&format!("docker create --label preflight.internal/sandbox={namespace} {image} true"));
+    }
+    let left_after = |flags: &[&str]| {
+        ours.preflight().run(&[&["sandbox", "cleanup"], flags].concat()).exits(0);
+        containers(&ours).len()
+    };
+    assert_eq!([left_after(&[]), left_after(&["--min-age", "0", "--dry-run"])], [2, 2]);
+    assert_eq!(left_after(&["--min-age", "0"]), 1);
+    sandbox.ok("true");
+    assert_eq!(containers(&others).len(), 1);
+    others.preflight().run(&["sandbox", "cleanup", "--min-age", "0"]).exits(0);
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_self_contained_image_needs_nothing_from_this_machine() {
+    let Some(backend) = Backend::find("docker") else { return };
+    let image = Image::build(env!("CARGO_BIN_EXE_preflight"), "");
+    let preflight = backend.preflight().env("PREFLIGHT_SANDBOX_IMAGE", &image.0);
+    let exec = ["sandbox", "exec", "--sandbox-self-contained", "test ! -e /opt/preflight && echo ran"];
+    assert_eq!(preflight.run(&exec).exits(0).stdout, "ran\n");
+}
