@@ -45,7 +45,7 @@ fn by_hand_it_needs_no_nonce_or_salt() {
 fn importing_jax_is_not_engaging_it() {
     require!(UserNamespaces);
     let ending = Slice::tpu(1, 1).run_one(&image("jax-old"), "launch -c 'import jax'");
-    assert_eq!(ending.failure("init", "without starting JAX")["engaged"], false);
+    assert_eq!(ending.failure("platform", "without starting JAX")["engaged"], false);
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn training_on_the_cpu_fails() {
 fn a_host_that_joined_no_others_fails() {
     require!(UserNamespaces);
     let slice = Slice::tpu(1, 2).plan(json!({"processes": 2, "global_devices": 4}));
-    slice.run_one(&image("jax-old"), &format!("launch -c {USES_JAX}")).failure("platform", "joined 2 devices");
+    slice.run_one(&image("jax-old"), &format!("launch -c {USES_JAX}")).failure("init", "joined 2 devices");
 }
 
 #[test]

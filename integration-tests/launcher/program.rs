@@ -67,5 +67,7 @@ fn a_program_that_fails_keeps_its_message_and_exit_code() {
 fn a_forked_child_prints_no_evidence_and_a_closed_stream_loses_none() {
     require!(UserNamespaces);
     let trainer = "import os, sys; os.fork() or sys.exit(0); os.wait(); sys.stdout.close(); os.close(1)";
-    Slice::tpu(1, 1).run_one(&image("python"), &format!("launch -c '{trainer}'")).failure("init", "without starting");
+    Slice::tpu(1, 1)
+        .run_one(&image("python"), &format!("launch -c '{trainer}'"))
+        .failure("platform", "without starting");
 }

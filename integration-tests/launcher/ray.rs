@@ -25,5 +25,5 @@ fn a_host_that_held_chips_and_never_used_them_fails() {
     require!(UserNamespaces);
     let ending = drive("idle");
     ending.assert_logs("devices [2, 0]");
-    assert_eq!(ending.failure("init", "never started JAX")["engaged"], false);
+    assert_eq!(ending.failure("platform", "never started JAX")["engaged"], false);
 }

@@ -50,7 +50,7 @@ fn a_rank_that_crashes_through_its_cleanup_keeps_its_traceback() {
 fn pytorch_that_stays_on_the_cpu_is_not_engaged() {
     require!(UserNamespaces);
     let ending = on_gpus(1, "launch /programs/torch_trainer.py on-cpu");
-    assert_eq!(ending.failure("init", "on a GPU")["engaged"], false);
+    assert_eq!(ending.failure("platform", "on a GPU")["engaged"], false);
 }
 
 fn xla_image() -> Image {

@@ -44,11 +44,11 @@ Report = dict[str, Any]
 
 
 class Failure(Exception):
-    """A check that did not hold."""
+    """A check that did not hold. The stage decides who is blamed, and by default is the one in progress."""
 
-
-class Unprovable(Failure):
-    """The job may be fine, but it runs in a way that the launcher cannot follow."""
+    def __init__(self, message: str, stage: str | None = None) -> None:
+        super().__init__(message)
+        self.stage = stage
 
 
 # Running the program
@@ -241,9 +241,7 @@ def recording(report: Report) -> Iterator[None]:
     try:
         yield
     except Failure as failure:
-        report["error"] = str(failure)
-        if isinstance(failure, Unprovable):
-            report["stage"] = "harness"
+        report.update(error=str(failure), stage=failure.stage or report["stage"])
     except Exception as error:
         traceback.print_exc()
         report["error"] = f"{type(error).__name__}: {error}"
@@ -256,7 +254,9 @@ def describe(report: Report, platform: str, kinds: Sequence[str], total: int, in
     if platform != PLAN["platform"]:
         raise Failure(f"the workload ran on {platform}, not on {PLAN['platform']}")
     if total != PLAN["global_devices"]:
-        raise Failure(f"the runtime joined {total} devices, and the slice has {PLAN['global_devices']}")
+        raise Failure(
+            f"the runtime joined {total} devices of {PLAN['global_devices']}, {len(kinds)} of them here", "init"
+        )
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, float]:
@@ -386,7 +386,7 @@ def probe_cuda(report: Report, salt: int) -> None:
     rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
     if ranks > PLAN["processes"] and "host" not in report:
         # The ranks that run without a launcher would never answer.
-        raise Unprovable(f"the workload started {ranks} ranks by itself; start them with torchrun")
+        raise Failure(f"the workload started {ranks} ranks by itself; start them with torchrun", "harness")
     local = list(range(torch.cuda.device_count()))
     if ranks == PLAN["global_devices"] or PLAN["local_devices"] == 1:
         # Each rank sees all of its host's GPUs, and need not have made its own the current one.
@@ -465,7 +465,9 @@ def probe(report: Report) -> Report:
     with recording(report):
         runtime, report["engaged"] = started_runtime()
         if runtime is None:
-            raise Failure(f"the workload ended without starting JAX or PyTorch on a {PLAN['platform'].upper()}")
+            raise Failure(
+                f"the workload ended without starting JAX or PyTorch on a {PLAN['platform'].upper()}", "platform"
+            )
         runtime(report, run_salt())
     return report
 
@@ -636,7 +638,7 @@ def run_on_ray(run: Callable[[], object]) -> list[Report]:
     failed = new_report()
     with recording(failed):
         if not connections:
-            raise Failure("the workload ended without connecting to Ray")
+            raise Failure("the workload ended without connecting to Ray", "platform")
         return probe_ray_hosts(token, connections[0])
     return [failed]
 
@@ -655,7 +657,7 @@ def probe_ray_hosts(token: str, connect: Callable[[], object]) -> list[Report]:
     if len(hosts) != PLAN["processes"]:
         raise Failure(f"Ray has {len(hosts)} hosts with a {resource}, and the slice has {PLAN['processes']}")
     if idle := [host["NodeManagerHostname"] for host in hosts if not any(host["NodeID"] in use for use in uses)]:
-        raise Failure(f"the workload never started JAX or PyTorch on the {resource}s of {', '.join(idle)}")
+        raise Failure(f"the workload never started JAX or PyTorch on the {resource}s of {', '.join(idle)}", "platform")
 
     runtime, leader = max(runtime for _, _, runtime in uses), hosts[0]["NodeManagerAddress"]
     pending = []

@@ -25,6 +25,7 @@ keep: [module, config_module, config, mesh_selector, jax_backend]
 refuse:
   jax_backend: cpu
 harness: |
+  import ctypes
   import math
   import os
   import re
@@ -57,6 +58,18 @@ harness: |
       return run_trainer(config)
 
 
+  def keep_trainer(module):
+      # So early in a run tf.data is still filling its buffers, and freeing its iterator as Python exits never returns.
+      run = module.SpmdTrainer.run
+
+      def run_and_stay(self, *args, **kwargs):
+          ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+          return run(self, *args, **kwargs)
+
+      module.SpmdTrainer.run = run_and_stay
+
+
+  after_import("axlearn.common.trainer", keep_trainer)
   intercept("axlearn.common.launch_trainer", "run_trainer", shrink)
 proof:
   pattern: 'process +\d+ step +(?<step>\d+)\] loss=(?<loss>\S+)'
