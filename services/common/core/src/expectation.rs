@@ -79,7 +79,7 @@ pub struct StepProof {
 }
 
 /// Something that the source had and the preflight lacks.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Removal {
     /// A directory that is empty in the preflight: a replaced volume's mount, or the stand-in for a bucket.

@@ -1,15 +1,37 @@
 //! Manifests, shapes, recipes, rules and invariants, with no I/O.
 //!
-//! [`Source::read`] reads a production manifest, [`derive`] drafts its preflight, and [`verify`] holds any candidate
+//! [`Source::read`] reads a production manifest, [`derive()`] drafts its preflight, and [`verify`] holds any candidate
 //! to the invariants. What comes out of that, a [`Verified`], is the only thing that can be run.
 
-mod api;
+mod changes;
+mod command;
 pub mod expectation;
+mod glob;
+mod invariants;
+mod json;
+mod kinds;
 pub mod labels;
 pub mod mask;
+mod pod;
+mod policy;
+mod preflight;
 pub mod recipe;
+mod rules;
 pub mod settings;
 pub mod shape;
+mod source;
+mod stop;
+mod storage;
+mod template;
+mod tpu;
+mod unfilled;
 pub mod verdict;
+pub mod yaml;
 
-pub use api::*;
+pub use changes::Change;
+pub use invariants::{Rejection, Verified, verify};
+pub use policy::Policy;
+pub use preflight::{Derived, Draft, Preflight, derive};
+pub use source::{Reference, Source, missing_references};
+pub use stop::Refusal;
+pub use template::{Objects, Stamp};

@@ -29,6 +29,14 @@ pub struct Shape {
     pub chips_per_host: u32,
 }
 
+impl std::fmt::Display for Shape {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { accelerator, topology, slices, hosts_per_slice, chips_per_host, .. } = self;
+        let name = if accelerator.is_empty() { "GPUs".to_owned() } else { format!("{accelerator} {topology}") };
+        write!(f, "{slices} × {} ({hosts_per_slice} hosts of {chips_per_host} chips)", name.trim_end())
+    }
+}
+
 /// A node pool that is known to exist, from which labels that a source leaves out may be taken.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Pool {

@@ -41,7 +41,7 @@ pub enum Outcome {
 }
 
 /// One thing that a check found. Fields that do not apply are empty.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Finding {
     /// A stable name, which has an entry in `docs/findings.md`.
     pub code: String,

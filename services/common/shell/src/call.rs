@@ -1,6 +1,9 @@
 //! What a trace reports.
 
-use std::{collections::HashMap, ops::Range};
+use std::{
+    collections::{BTreeSet, HashMap},
+    ops::Range,
+};
 
 use crate::{
     Process, UNKNOWN,
@@ -26,6 +29,17 @@ impl Trace {
         let assigned = self.assignments.iter().rev().find(|assigned| assigned.before <= call && assigned.name == name);
         let inherited = || Some(self.environment.get(name)?.map_or(UNKNOWN.into(), |id| self.texts.get(id).into()));
         assigned.map(|assigned| assigned.value.clone()).or_else(inherited)
+    }
+
+    /// Whether the process starts with the variable set.
+    pub fn inherits(&self, name: &str) -> bool {
+        self.environment.contains_key(name)
+    }
+
+    /// The name of every variable that is inherited or assigned, in alphabetical order.
+    pub fn variable_names(&self) -> impl Iterator<Item = &str> {
+        let names = self.environment.keys().chain(self.assignments.iter().map(|assigned| &assigned.name));
+        names.map(String::as_str).collect::<BTreeSet<_>>().into_iter()
     }
 
     /// The text of a file that is mounted, or that the script writes, as a call would name it.

@@ -1,19 +1,29 @@
 //! Recipes: data that says how to shrink one known program. `docs/recipes.md` describes the format.
 
+mod pattern;
+pub(crate) mod select;
+pub(crate) mod skeleton;
+pub(crate) mod validate;
+
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+pub use pattern::{Pattern, Search, Whole};
+use serde::Deserialize;
+use serde_json::Value;
 
-use crate::Refusal;
+use crate::{Refusal, glob, json::Json, storage::SCRATCH, yaml};
 
 /// How to recognise and shrink one program.
 ///
 /// In values, `{steps}` stands for the steps to run and `{scratch}` for a writable directory in the pod. Keys may hold `*`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Recipe {
     /// A slug.
     pub name: String,
+    /// A shipped recipe to start from. Lists here come before its own, and other fields replace its own.
+    #[serde(default)]
+    pub extends: Option<String>,
     /// How to recognise the program.
     #[serde(rename = "match")]
     pub matcher: Matcher,
@@ -37,7 +47,7 @@ pub struct Recipe {
     pub reads: Vec<String>,
     /// Settings under which no run could prove anything: from a key to a regular expression for its whole value.
     #[serde(default)]
-    pub refuse: BTreeMap<String, String>,
+    pub refuse: BTreeMap<String, Whole>,
     /// The settings that count TPU slices.
     #[serde(default)]
     pub slices: Option<SliceAxes>,
@@ -57,15 +67,21 @@ pub struct Recipe {
     /// The program downloads models or code as it starts, so its pass is never reused.
     #[serde(default)]
     pub fetches: bool,
+    /// Other programs that the command may run before this one, unchanged.
+    #[serde(default)]
+    pub companions: Vec<Whole>,
+    /// The YAML that it was read from, unless it is shipped.
+    #[serde(skip)]
+    pub text: Option<String>,
 }
 
 /// How to recognise a program. Every part that is given must match.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Matcher {
     /// Regular expressions, one of which matches the whole module name or script path.
     #[serde(default)]
-    pub programs: Vec<String>,
+    pub programs: Vec<Whole>,
     /// Keys that the arguments all hold.
     #[serde(default)]
     pub arguments: Vec<String>,
@@ -78,22 +94,22 @@ pub struct Matcher {
 }
 
 /// How to recognise a program by its text.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct CodeMatcher {
     /// The only modules that it may import, with their submodules.
     pub imports: Vec<String>,
     /// A regular expression that must occur.
-    pub needs: String,
+    pub needs: Search,
     /// Regular expressions that must not occur.
     #[serde(default)]
-    pub forbids: Vec<String>,
+    pub forbids: Vec<Search>,
     /// The most lines that it may have.
     pub max_lines: usize,
 }
 
 /// How a program spells its settings. Keys are written without leading dashes.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Style {
     /// `key=value`, with Hydra's `+key=value` and `++key=value` as the same key.
@@ -104,7 +120,7 @@ pub enum Style {
 }
 
 /// What to do with some keys. Exactly one of `set`, `replace`, `flag` and `drop` is given.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Rule {
     /// The keys.
@@ -124,13 +140,13 @@ pub struct Rule {
     /// A regular expression for the whole of any value that the program accepts. Another value fails the job, since
     /// overriding it would hide a fault.
     #[serde(default)]
-    pub accepts: Option<String>,
+    pub accepts: Option<Whole>,
     /// Shown with the change.
     pub reason: String,
 }
 
 /// The settings whose product is the number of TPU slices. On GPUs they span hosts, and stay.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SliceAxes {
     /// Mesh axes over slices, where -1 takes up what is left. Each becomes 1.
@@ -147,11 +163,11 @@ pub struct SliceAxes {
 }
 
 /// What proves a finished step.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Proof {
     /// See [`StepProof::pattern`](crate::expectation::StepProof::pattern).
-    pub pattern: String,
+    pub pattern: Search,
     /// Every host logs the line, and not only the first.
     #[serde(default)]
     pub every_host: bool,
@@ -160,6 +176,61 @@ pub struct Proof {
 impl Recipe {
     /// Reads and checks a recipe.
     pub fn parse(text: &str) -> Result<Self, Refusal> {
-        serde_saphyr::from_str(text).map_err(|error| Refusal { message: error.to_string(), wants_pools: false })
+        let own: Value = yaml::read_as(text)?;
+        let recipe = match own["extends"].as_str() {
+            Some(parent) => {
+                Self::deserialize(extend(parent, &own)?).map_err(|error| Refusal::new(error.to_string()))?
+            }
+            // Reading the text again gives errors their line.
+            None => yaml::read_as(text)?,
+        };
+        let recipe = Self { text: Some(text.to_owned()), ..recipe };
+        validate::check(&recipe)?;
+        Ok(recipe)
     }
+}
+
+fn extend(parent: &str, own: &Value) -> Result<Value, Refusal> {
+    let names: Vec<&str> = select::shipped().iter().map(|recipe| recipe.name.as_str()).collect();
+    let index = names.iter().position(|name| *name == parent);
+    let index =
+        index.ok_or_else(|| Refusal::at("extends", format!("`{parent}` is not one of {}", names.join(", "))))?;
+    let mut whole: Value = yaml::read_as(select::TEXTS[index])?;
+    for (key, value) in own.entries() {
+        let slot = whole.slot(key);
+        *slot = if value.is_array() { [value.items(), slot.items()].concat().into() } else { value.clone() };
+    }
+    Ok(whole)
+}
+
+/// What a [`Rule`] does.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Action {
+    Set(String),
+    Replace(String),
+    Flag,
+    Drop,
+}
+
+impl Rule {
+    pub(crate) fn action(&self, steps: u32) -> Action {
+        let filled = |value: &String| value.replace("{steps}", &steps.to_string()).replace("{scratch}", SCRATCH);
+        let otherwise = if self.flag { Action::Flag } else { Action::Drop };
+        self.set
+            .as_ref()
+            .map(filled)
+            .map(Action::Set)
+            .or(self.replace.as_ref().map(filled).map(Action::Replace))
+            .unwrap_or(otherwise)
+    }
+}
+
+/// The form in which keys are compared.
+pub(crate) fn plain_key(key: &str) -> String {
+    key.trim_start_matches(['-', '+', '~']).replace('-', "_")
+}
+
+/// Whether a key, in its plain form, is among a recipe's.
+pub(crate) fn lists<S: AsRef<str>>(keys: &[S], key: &str) -> bool {
+    keys.iter().any(|pattern| glob::fits(&plain_key(pattern.as_ref()), key))
 }

@@ -1,0 +1,69 @@
+//! A program's arguments, read as keys and values.
+
+use std::{collections::HashMap, ops::Range};
+
+use crate::recipe::{Style, plain_key};
+
+/// One key with its values.
+#[derive(Debug)]
+pub(crate) struct Setting {
+    /// In the form in which keys are compared.
+    pub key: String,
+    /// As written, with its dashes.
+    pub spelled: String,
+    /// Several values are joined by blanks.
+    pub value: String,
+    /// The arguments that it takes up.
+    pub words: Range<usize>,
+    /// It is written `key=value`.
+    pub joined: bool,
+}
+
+impl Setting {
+    /// The key as a recipe would write it.
+    pub fn name(&self) -> &str {
+        self.spelled.trim_start_matches('-')
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Settings {
+    pub all: Vec<Setting>,
+    /// The arguments that are not part of any setting.
+    pub operands: Vec<usize>,
+    last: HashMap<String, usize>,
+}
+
+impl Settings {
+    pub fn read(style: Style, arguments: &[&str]) -> Self {
+        let is_option = |word: &str| word.len() > 1 && word.starts_with('-') && word.parse::<f64>().is_err();
+        let mut settings = Self::default();
+        let mut at = 0;
+        while let Some(&word) = arguments.get(at) {
+            let (spelled, value, length, joined) = match word.split_once('=') {
+                Some((key, value)) if style == Style::Assignments || is_option(word) => {
+                    (key, value.to_owned(), 1, true)
+                }
+                None if is_option(word) && style == Style::Options => {
+                    let values = arguments[at + 1..].iter().take_while(|word| !is_option(word)).count();
+                    (word, arguments[at + 1..=at + values].join(" "), 1 + values, false)
+                }
+                _ => {
+                    settings.operands.push(at);
+                    at += 1;
+                    continue;
+                }
+            };
+            let key = plain_key(spelled);
+            settings.last.insert(key.clone(), settings.all.len());
+            settings.all.push(Setting { key, spelled: spelled.to_owned(), value, words: at..at + length, joined });
+            at += length;
+        }
+        settings
+    }
+
+    /// Of a key that is repeated, the last counts.
+    pub fn last(&self, key: &str) -> Option<&Setting> {
+        self.last.get(key).map(|index| &self.all[*index])
+    }
+}

@@ -1,0 +1,227 @@
+//! Applies a recipe to the trainer's arguments and variables.
+
+use std::collections::BTreeMap;
+
+use preflight_shell::UNKNOWN;
+use serde::Serialize;
+
+use super::{
+    Place,
+    entry::Program,
+    rewrite::{Rewrite, Words},
+    settings::{Setting, Settings},
+    survey::Trainer,
+    tidy::{Emptied, needs_storage},
+    vetting,
+};
+use crate::{
+    Refusal,
+    changes::distinct,
+    expectation::Removal,
+    mask::{REDACTED, names_credential},
+    recipe::{Action, Style, lists, plain_key, validate::KEPT_ARGUMENTS},
+    shape::Platform,
+    stop::Stop,
+};
+
+const ONE_SLICE: &str = "there is one slice";
+
+/// What the launcher does about settings that only the image knows.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+pub(crate) struct Overrides {
+    env_prefix: String,
+    /// For each key that the image knows and the command does not give. Empty for those that are dropped.
+    values: BTreeMap<String, String>,
+    /// Keys that were appended, so that a variable for the same key must go.
+    added: Vec<String>,
+    /// Keys that were deleted, which the trainer can no longer refuse by itself.
+    removed: Vec<String>,
+}
+
+/// Keys, what happens to them, and why.
+struct Step {
+    keys: Vec<String>,
+    action: Action,
+    reason: String,
+}
+
+impl Step {
+    fn new(keys: &[impl ToString], action: Action, reason: &str) -> Self {
+        Self { keys: keys.iter().map(ToString::to_string).collect(), action, reason: reason.to_owned() }
+    }
+
+    fn value(&self) -> Option<&str> {
+        if let Action::Set(value) | Action::Replace(value) = &self.action { Some(value) } else { None }
+    }
+}
+
+/// The launcher's part of the recipe, if it has one, and the settings that the recipe keeps.
+pub(crate) fn apply(
+    trainer: &Trainer<'_>,
+    place: &Place<'_>,
+    emptied: &Emptied,
+    words: &mut Words<'_>,
+    rewrite: &mut Rewrite<'_>,
+) -> Result<(Option<Overrides>, BTreeMap<String, String>), Stop> {
+    let (recipe, trace, first) = (trainer.recipe, rewrite.trace, trainer.entry.first_argument);
+    let arguments: Vec<&str> = trainer.call.arguments().skip(first - 1).collect();
+    let settings = Settings::read(recipe.style, &arguments);
+    check_inputs(trainer, &arguments, &settings, emptied, rewrite)?;
+    let prefixed = |name: &str| Some(name.strip_prefix(recipe.env_prefix.as_ref()?)?.to_lowercase());
+    let variables: Vec<(String, String)> = trace
+        .variable_names()
+        .filter_map(|name| Some((prefixed(name)?, trace.variable(name, trainer.index)?)))
+        .collect();
+    let values = vetting::given(&settings, &variables)?;
+    vetting::check(trainer, &values, place, rewrite.notes)?;
+
+    let steps = argument_steps(trainer, &settings, place, rewrite);
+    let step_for = |key: &str| steps.iter().find(|step| lists(&step.keys, key));
+    let keeps = |key: &str| lists(&recipe.keep, key) || trainer.relatives.iter().any(|other| lists(&other.keep, key));
+    let mut overrides = Overrides::default();
+    for setting in &settings.all {
+        let Some(step) = step_for(&setting.key) else { continue };
+        if recipe.text.is_some() && (keeps(&setting.key) || lists(KEPT_ARGUMENTS, &setting.key)) {
+            let cause = format!(
+                "it changes `{}`, and a job that differs there could pass where production fails",
+                setting.name()
+            );
+            return Err(Refusal::at(&format!("recipe {}", recipe.name), cause).into());
+        }
+        let range = first + setting.words.start..first + setting.words.end;
+        match step.value() {
+            Some(value) => words.replace(
+                rewrite,
+                range,
+                &spell(setting, value).iter().map(String::as_str).collect::<Vec<_>>(),
+                &step.reason,
+            )?,
+            None if step.action == Action::Drop => {
+                overrides.removed.push(setting.key.clone());
+                words.replace(rewrite, range, &[], &step.reason)?;
+            }
+            None => {}
+        }
+    }
+    for step in &steps {
+        for key in &step.keys {
+            let dashes = if recipe.style == Style::Options { "--" } else { "" };
+            let word = match &step.action {
+                Action::Set(value) => format!("{dashes}{key}={value}"),
+                Action::Flag => format!("{dashes}{key}"),
+                Action::Replace(_) | Action::Drop => {
+                    overrides.values.entry(plain_key(key)).or_insert(step.value().unwrap_or_default().to_owned());
+                    continue;
+                }
+            };
+            if settings.last(&plain_key(key)).is_none()
+                && step_for(&plain_key(key)).is_some_and(|first| std::ptr::eq(first, step))
+            {
+                overrides.added.push(plain_key(key));
+                words.insert(rewrite, trainer.call.words.len(), &[&word], &step.reason)?;
+            }
+        }
+    }
+
+    for name in trace.variable_names() {
+        if let Some(step) = prefixed(name).and_then(|key| step_for(&key)) {
+            rewrite.set_variable(name, Some(step.value().unwrap_or_default()), false, &step.reason)?;
+        }
+    }
+    set_variables(trainer, place, rewrite)?;
+
+    overrides.removed = distinct(overrides.removed);
+    let kept =
+        values.iter().filter(|(key, _)| keeps(key)).map(|(key, value)| ((*key).to_owned(), crate::stop::shown(*value)));
+    Ok((recipe.env_prefix.clone().map(|env_prefix| Overrides { env_prefix, ..overrides }), kept.collect()))
+}
+
+fn argument_steps(
+    trainer: &Trainer<'_>,
+    settings: &Settings,
+    place: &Place<'_>,
+    rewrite: &mut Rewrite<'_>,
+) -> Vec<Step> {
+    let recipe = trainer.recipe;
+    let mut steps: Vec<Step> =
+        recipe.arguments.iter().map(|rule| Step::new(&rule.keys, rule.action(place.steps), &rule.reason)).collect();
+    if let Some(mesh) = recipe.slices.as_ref().filter(|_| place.shape.platform == Platform::Tpu) {
+        steps.push(Step::new(&[mesh.axes.as_slice(), &mesh.counts].concat(), Action::Replace("1".into()), ONE_SLICE));
+    }
+    // One that is known only at run time comes from a Secret that the operator allows.
+    let is_lost = |setting: &&Setting| {
+        setting.value == REDACTED || setting.value.is_empty() && setting.words.len() + usize::from(setting.joined) > 1
+    };
+    for setting in settings.all.iter().filter(|setting| names_credential(&setting.key)).filter(is_lost) {
+        rewrite.notes.removals.push(Removal::Credential(setting.key.clone()));
+        steps.push(Step::new(&[&setting.key], Action::Drop, "no credential goes into a preflight"));
+    }
+    steps
+}
+
+/// A setting with another value, written as it was.
+fn spell(setting: &Setting, value: &str) -> Vec<String> {
+    if setting.joined {
+        vec![format!("{}={value}", setting.spelled)]
+    } else {
+        vec![setting.spelled.clone(), value.to_owned()]
+    }
+}
+
+fn set_variables(trainer: &Trainer<'_>, place: &Place<'_>, rewrite: &mut Rewrite<'_>) -> Result<(), Stop> {
+    let mut steps: Vec<Step> =
+        trainer.recipe.env.iter().map(|rule| Step::new(&rule.keys, rule.action(place.steps), &rule.reason)).collect();
+    let between_slices =
+        ["MEGASCALE_NUM_SLICES", "MEGASCALE_SLICE_ID", "MEGASCALE_COORDINATOR_ADDRESS", "MEGASCALE_PORT"];
+    steps.push(Step::new(&between_slices, Action::Drop, ONE_SLICE));
+    let cache = Action::Replace(format!("{}/cache", crate::storage::SCRATCH));
+    steps.push(Step::new(&["JAX_COMPILATION_CACHE_DIR"], cache, "the compilation cache stays in the pod"));
+    let (trace, shape) = (rewrite.trace, place.shape);
+    // Any other count is the job's own mistake, and is left for the run to show.
+    if trace.variable("JAX_NUM_PROCESSES", trainer.index) == Some((shape.slices * shape.hosts_per_slice).to_string()) {
+        steps.push(Step::new(&["JAX_NUM_PROCESSES"], Action::Replace(shape.hosts_per_slice.to_string()), ONE_SLICE));
+    }
+    let added = steps.iter().filter(|step| matches!(step.action, Action::Set(_))).flat_map(|step| &step.keys);
+    for name in distinct(trace.variable_names().chain(added.map(String::as_str))) {
+        if let Some(step) = steps.iter().find(|step| crate::glob::any(&step.keys, name)) {
+            rewrite.set_variable(name, step.value(), matches!(step.action, Action::Set(_)), &step.reason)?;
+        }
+    }
+    Ok(())
+}
+
+/// Declines a call whose arguments cannot all be seen, or whose code or configuration would be missing.
+fn check_inputs(
+    trainer: &Trainer<'_>,
+    arguments: &[&str],
+    settings: &Settings,
+    emptied: &Emptied,
+    rewrite: &Rewrite<'_>,
+) -> Result<(), Stop> {
+    let (call, name) = (trainer.call, trainer.entry.name());
+    let operands = settings.operands.iter().map(|index| arguments[*index]);
+    let later_values = settings.all.iter().flat_map(|setting| arguments[setting.words.clone()].iter().skip(2).copied());
+    let hidden = operands.clone().chain(later_values).any(|word| word.ends_with(UNKNOWN));
+    if hidden || settings.all.iter().any(|setting| setting.key.contains(UNKNOWN)) || arguments.contains(&"--") {
+        let message = format!("some arguments of {name} are known only at run time, and could undo the shrinking");
+        return Err(Stop::declined(message, "Write them in the manifest, or add the ConfigMap that defines them."));
+    }
+    let script = match &trainer.entry.program {
+        Program::Script(path) if rewrite.trace.file(call, path).is_none() => path.as_str(),
+        Program::Module(_) => ".",
+        _ => "",
+    };
+    let search_path = rewrite.trace.variable("PYTHONPATH", trainer.index).unwrap_or_default();
+    if search_path.split(':').chain([script]).any(|path| emptied.holds(call, path)) {
+        return Err(needs_storage(&format!("the code of {name} is on")));
+    }
+    let read = settings
+        .all
+        .iter()
+        .filter(|setting| lists(&trainer.recipe.reads, &setting.key))
+        .map(|setting| setting.value.as_str());
+    match operands.chain(read).find(|path| emptied.holds(call, path) && rewrite.trace.file(call, path).is_none()) {
+        Some(path) => Err(needs_storage(&format!("{name} reads {path} from"))),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,185 @@
+//! Picks the trainer out of a container's commands, and the recipe for it.
+
+use preflight_shell::{Call, Trace, UNKNOWN, join};
+
+use super::{
+    entry::{Entry, Program},
+    purpose::{Purpose, script_name},
+};
+use crate::{
+    Refusal,
+    recipe::{
+        Recipe,
+        select::{Subject, shipped},
+        skeleton,
+    },
+    stop::{Stop, shown},
+};
+
+const WRITE_RECIPE: &str = "Finish the recipe skeleton, and pass it with --recipe.";
+
+/// The command that trains.
+pub(crate) struct Trainer<'a> {
+    /// Its place among the trace's calls.
+    pub index: usize,
+    pub call: &'a Call,
+    pub entry: Entry,
+    pub recipe: &'a Recipe,
+    /// The shipped recipes that fit too. What they keep stays, whichever applies.
+    pub relatives: Vec<&'a Recipe>,
+}
+
+/// What a container runs.
+pub(crate) struct Survey<'a> {
+    pub trace: &'a Trace,
+    pub purposes: Vec<Purpose>,
+    image: &'a str,
+    recipes: &'a [Recipe],
+}
+
+impl<'a> Survey<'a> {
+    pub fn of(trace: &'a Trace, image: &'a str, recipes: &'a [Recipe]) -> Self {
+        let mut survey = Self { trace, purposes: trace.calls.iter().map(Purpose::of).collect(), image, recipes };
+        for (index, call) in trace.calls.iter().enumerate() {
+            if survey.purposes[index] == Purpose::Program && survey.is_aside(index, call) {
+                survey.purposes[index] =
+                    if call.name().ends_with("sh") { Purpose::Fetch } else { Purpose::Tool { reads: false } };
+            }
+        }
+        survey
+    }
+
+    /// Inline Python that only prints, or an installer that is piped into a shell.
+    fn is_aside(&self, index: usize, call: &Call) -> bool {
+        let fetched =
+            index > 0 && self.purposes[index - 1] == Purpose::Fetch && call.follows(&self.trace.calls[index - 1]);
+        let prints = |code: &str| {
+            let mut matchers = shipped().iter().filter_map(|recipe| recipe.matcher.code.as_ref());
+            matchers.any(|matcher| matcher.allows(code) && (call.captured || !matcher.needs.matches(code)))
+        };
+        let entry = Entry::of(call).filter(|entry| !matches!(entry.program, Program::Script(_)));
+        fetched && matches!(call.name(), "sh" | "bash")
+            || entry.is_some_and(|entry| self.code(call, &entry).is_some_and(prints))
+    }
+
+    fn code<'b>(&self, call: &'b Call, entry: &'b Entry) -> Option<&'b str>
+    where
+        'a: 'b,
+    {
+        match &entry.program {
+            Program::Code(code) => Some(code.as_str()),
+            Program::Input => call.input.as_deref(),
+            Program::Script(path) => self.trace.file(call, path),
+            Program::Module(_) => None,
+        }
+        .filter(|code| !code.contains(UNKNOWN))
+    }
+
+    fn calls(&self, wanted: Purpose) -> impl DoubleEndedIterator<Item = (usize, &'a Call)> {
+        self.trace.calls.iter().enumerate().filter(move |(index, _)| self.purposes[*index] == wanted)
+    }
+
+    fn recognise(&self, index: usize, call: &'a Call) -> Option<Trainer<'a>> {
+        let entry = Entry::of(call)?;
+        let names = match &entry.program {
+            Program::Module(name) => vec![name.clone()],
+            Program::Script(path) => vec![path.clone(), join(&call.directory, path)],
+            Program::Code(_) | Program::Input => Vec::new(),
+        };
+        let arguments = call.arguments().skip(entry.first_argument - 1).collect();
+        let subject = Subject { names, arguments, image: self.image, code: self.code(call, &entry) };
+        let mut fitting = self.recipes.iter().chain(shipped()).filter(|recipe| recipe.fits(&subject));
+        let recipe = fitting.next()?;
+        let relatives = if recipe.text.is_some() { fitting.collect() } else { Vec::new() };
+        Some(Trainer { index, call, entry, recipe, relatives })
+    }
+
+    /// In a container that only assists, a Python program that is no recipe's companion. Daemons and installers are
+    /// what such containers are for, but a Python program may be a second stage of the job.
+    pub fn other_work(&self) -> Option<&'a Call> {
+        let allowed =
+            |call| self.recipes.iter().flat_map(|recipe| &recipe.companions).any(|name| name.matches(&title(call)));
+        let is_test =
+            |index, call| self.recognise(index, call).is_some_and(|found| found.recipe.matcher.code.is_some());
+        let mut python = self.calls(Purpose::Program).filter(|(_, call)| Entry::of(call).is_some());
+        python.find(|(index, call)| !allowed(call) && !is_test(*index, call)).map(|(_, call)| call)
+    }
+
+    /// The one trainer. A device test counts as one only where there is no other program.
+    pub fn trainer(&self, path: &str) -> Result<Trainer<'a>, Stop> {
+        let (mut trainers, mut tests, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, call) in self.calls(Purpose::Program) {
+            match self.recognise(index, call) {
+                Some(test) if test.recipe.matcher.code.is_some() && test.recipe.text.is_none() => tests.push(test),
+                Some(trainer) => trainers.push(trainer),
+                None => unknown.push((index, call)),
+            }
+        }
+        if trainers.is_empty() {
+            if let Some((_, server)) =
+                self.calls(Purpose::Server).next_back().filter(|(_, call)| !call.background || unknown.is_empty())
+            {
+                return Err(Refusal::at(path, format!("`{}` is a server, not a training job", title(server))).into());
+            }
+            let lone_setup =
+                self.calls(Purpose::Setup).next_back().filter(|(_, call)| tests.is_empty() && call.name() != "source");
+            if let Some((_, call)) =
+                unknown.iter().rfind(|(_, call)| Entry::of(call).is_some()).or(unknown.last()).copied().or(lone_setup)
+            {
+                return Err(no_recipe(call, format!("no recipe knows `{}`", title(call))));
+            }
+            trainers.extend(tests.pop());
+        }
+        let (Some(trainer), None) = (trainers.pop(), trainers.last()) else {
+            return Err(match trainers.last() {
+                Some(other) => Stop::declined(
+                    format!("the command has several calls of a trainer, such as `{}`", title(other.call)),
+                    "Derive from a manifest that has only the call to be tested.",
+                ),
+                None => Refusal::at(path, "the command runs no program, only shell tools, so there is nothing to test")
+                    .into(),
+            });
+        };
+        if let Some(why) = &trainer.recipe.unavailable {
+            let message =
+                format!("`{}` has no recipe that applies: {}", title(trainer.call), why.trim().trim_end_matches('.'));
+            return Err(no_recipe(trainer.call, message));
+        }
+        let is_companion =
+            |call: &Call| trainer.recipe.companions.iter().any(|companion| companion.matches(&title(call)));
+        if let Some((_, call)) = unknown.iter().find(|(index, call)| *index < trainer.index && !is_companion(call)) {
+            return Err(Stop::declined(
+                format!("`{}` runs before {}, and no rule can tell what it does", title(call), trainer.entry.name()),
+                format!(
+                    "If it is short and writes nothing outside the pod, list it under `companions` in a recipe that `extends: {}`.",
+                    trainer.recipe.name
+                ),
+            ));
+        }
+        Ok(trainer)
+    }
+}
+
+/// What a call runs: a module, a script or a program.
+pub(crate) fn title(call: &Call) -> String {
+    let written = call.words.iter().find(|word| word.basename() == script_name(call)).unwrap_or(&call.words[0]);
+    shown(Entry::of(call).map_or(written.value.clone(), |entry| entry.name().to_owned()))
+}
+
+fn no_recipe(call: &Call, message: String) -> Stop {
+    let entry = Entry::of(call).filter(|entry| matches!(entry.program, Program::Module(_) | Program::Script(_)));
+    let remedy = match &entry {
+        Some(_) => WRITE_RECIPE,
+        None => {
+            "A recipe needs a Python module or script that the command calls in plain sight. Write that call in the manifest, \
+             or add the ConfigMap that holds the script. Then finish the recipe skeleton, and pass it with --recipe."
+        }
+    };
+    let name = title(call);
+    let first = entry.map_or_else(
+        || call.words.iter().position(|word| shown(&word.value) == name).map_or(call.words.len(), |at| at + 1),
+        |entry| entry.first_argument,
+    );
+    let arguments: Vec<&str> = call.arguments().skip(first - 1).collect();
+    Stop::declined(message, remedy).with_skeleton(skeleton::write(&name, &arguments))
+}

@@ -1,0 +1,165 @@
+//! Compares a candidate with what the rules make of its source.
+
+use serde_json::Value;
+
+use super::violation;
+use crate::{
+    changes::{Notes, brief},
+    json::{Json, field, item},
+    rules::{Built, MAX_GRACE_SECONDS},
+    settings::Timeouts,
+    source::title,
+    template::NAME,
+    verdict::Finding,
+};
+
+/// The longest deadline or TTL that is accepted, unless a longer one was asked for. Each run gets its own anyway.
+const MAX_SECONDS: u64 = 24 * 3600;
+
+/// Finding codes, by a part of the path that differs. The first that fits applies.
+const CODES: &[(&[&str], &str)] = &[
+    (&["launcher.py", "guard.sh", "plan.json", "harness.py", "[preflight"], "LAUNCHER_CHANGED"),
+    (&[".image"], "IMAGE_CHANGED"),
+    (&[".command", ".args", ".entrypoint", ".workingDir", ".lifecycle", ".env", ".data"], "COMMAND_CHANGED"),
+    (
+        &[".resources", ".nodeSelector", ".affinity", ".parallelism", ".completion", "eplicas", ".numOfHosts"],
+        "SHAPE_CHANGED",
+    ),
+    (&[".securityContext", ".host", ".priority", ".tolerations", ".runtimeClass"], "MORE_PRIVILEGE"),
+    (&["erviceAccount", ".namespace"], "WRONG_IDENTITY"),
+    (&[".volume"], "STORAGE_SURVIVES"),
+    (&[".backoffLimit", ".restartPolicy", "ailurePolicy", ".successPolicy", ".maxFailedIndexes"], "RETRIES"),
+    (&["Seconds", ".suspend"], "UNBOUNDED"),
+];
+
+/// Returns the differences that are not harmless, and takes those that are into the preflight.
+pub(super) fn reconcile(built: &mut Built, candidate: &[Value], name: &str, timeouts: Timeouts) -> Vec<Finding> {
+    let expected = built.template.render(name, timeouts);
+    let mut comparison = Comparison { findings: Vec::new(), notes: &mut built.notes };
+    let mut unclaimed: Vec<&Value> = candidate.iter().collect();
+    let templates = built.template.dependents.iter_mut().chain([&mut built.template.workload]);
+    for (expected, template) in expected.all().zip(templates) {
+        match unclaimed.iter().position(|object| title(object) == title(expected)) {
+            Some(index) => {
+                let root = if expected["spec"]["clusterIP"].is_null() && expected["data"].is_null() {
+                    String::new()
+                } else {
+                    title(expected)
+                };
+                comparison.compare(&root, expected, unclaimed.swap_remove(index), template);
+            }
+            None => {
+                comparison.findings.push(violation("MISSING_OBJECT", &title(expected), "the candidate must have it"))
+            }
+        }
+    }
+    let extra = unclaimed
+        .iter()
+        .map(|object| violation("UNEXPECTED_OBJECT", &title(object), "the source does not call for it"));
+    comparison.findings.into_iter().chain(extra).collect()
+}
+
+struct Comparison<'a> {
+    findings: Vec<Finding>,
+    notes: &'a mut Notes,
+}
+
+impl Comparison<'_> {
+    /// `template` is `expected` with its placeholders still open.
+    fn compare(&mut self, path: &str, expected: &Value, given: &Value, template: &mut Value) {
+        match (expected, given) {
+            _ if expected == given || is_equivalent(path, expected, given) => {}
+            (Value::Object(_), Value::Object(_)) => {
+                for (key, value) in expected.entries() {
+                    self.compare(&field(path, key), value, &given[key], template.slot(key));
+                }
+                for (key, value) in given.entries().filter(|(key, _)| expected.get(key).is_none()) {
+                    self.addition(path, key, value, template);
+                }
+            }
+            (Value::Array(wanted), Value::Array(items)) if wanted.len() == items.len() => {
+                for (index, ((wanted, given), template)) in wanted.iter().zip(items).zip(template.list()).enumerate() {
+                    self.compare(&item(path, index, wanted), wanted, given, template);
+                }
+            }
+            (Value::Array(wanted), Value::Array(items)) => {
+                let same = wanted.iter().zip(items).take_while(|(wanted, given)| wanted == given).count();
+                let longer = if items.len() > wanted.len() { items } else { wanted };
+                let (place, odd) = (item(path, same, &longer[same]), &longer[same]);
+                let (wanted, given) =
+                    if items.len() > wanted.len() { (&Value::Null, odd) } else { (odd, &Value::Null) };
+                self.differs(&place, wanted, given);
+            }
+            _ => self.differs(path, expected, given),
+        }
+    }
+
+    fn addition(&mut self, path: &str, key: &str, value: &Value, template: &mut Value) {
+        let place = field(path, key);
+        let is_empty =
+            value.as_object().is_some_and(serde_json::Map::is_empty) || value.as_array().is_some_and(Vec::is_empty);
+        // A prefix marks a key that some controller acts on. A selector only narrows where the pods may go.
+        let descriptive =
+            !key.contains('/') && key != "job-name" && key != "controller-uid" || key.starts_with("app.kubernetes.io/");
+        let describes = path.ends_with("metadata.labels") || path.ends_with("metadata.annotations");
+        if value.is_object() && (place.ends_with("metadata.annotations") || place.ends_with("spec.nodeSelector")) {
+            value.entries().for_each(|(inner, value)| self.addition(&place, inner, value, template.slot(key)));
+        } else if value.is_string()
+            && !value.mentions(NAME)
+            && (describes && descriptive || path.ends_with("spec.nodeSelector"))
+        {
+            self.notes.set(
+                template,
+                path,
+                key,
+                value.clone(),
+                "the candidate's author added it, and it changes nothing that runs",
+            );
+        } else if !(is_empty
+            && matches!(key, "status" | "env" | "resources" | "securityContext" | "args" | "tolerations"))
+        {
+            self.differs(&place, &Value::Null, value);
+        }
+    }
+
+    fn differs(&mut self, path: &str, expected: &Value, given: &Value) {
+        let code = CODES
+            .iter()
+            .find(|(parts, _)| parts.iter().any(|part| path.contains(part)))
+            .map_or("UNEXPLAINED_CHANGE", |(_, code)| code);
+        let what = match (expected, given) {
+            (Value::Null, _) => format!("`{}` is not in the source", brief(given)),
+            (_, Value::Null) => format!("`{}` is missing", brief(expected)),
+            (Value::String(expected), Value::String(given)) => {
+                let (expected, given) = (where_it_parts(expected, given), where_it_parts(given, expected));
+                format!("it has `{}` where `{}` belongs", brief(&given.into()), brief(&expected.into()))
+            }
+            _ => format!("it is `{}`, and must be `{}`", brief(given), brief(expected)),
+        };
+        self.findings.push(violation(code, path, what));
+    }
+}
+
+/// Whether two values differ in nothing that a run would show. The expected one is what runs.
+fn is_equivalent(path: &str, expected: &Value, given: &Value) -> bool {
+    let at_most = |limit: u64, least: u64| {
+        given.as_u64().is_some_and(|seconds| (least..=limit.max(expected.as_u64().unwrap_or(0))).contains(&seconds))
+    };
+    match path.rsplit('.').next().unwrap_or_default() {
+        "activeDeadlineSeconds" => at_most(MAX_SECONDS, 1),
+        "ttlSecondsAfterFinished" => at_most(MAX_SECONDS, 0),
+        "terminationGracePeriodSeconds" => at_most(MAX_GRACE_SECONDS, 0),
+        "namespace" => given.is_null() && path.ends_with("metadata.namespace"),
+        _ => path.contains(".resources.") && !expected.is_object() && brief(expected) == brief(given),
+    }
+}
+
+/// The words of a text from where it first differs from another to where it last does.
+fn where_it_parts<'a>(text: &'a str, other: &str) -> &'a str {
+    let words = |text: &'a str| text.split_inclusive(char::is_whitespace);
+    let same = |(ours, theirs): &(&str, &str)| ours == theirs;
+    let start: usize =
+        words(text).zip(other.split_inclusive(char::is_whitespace)).take_while(same).map(|(word, _)| word.len()).sum();
+    let ends = words(&text[start..]).rev().zip(other[start..].split_inclusive(char::is_whitespace).rev());
+    &text[start..text.len() - ends.take_while(same).map(|(word, _)| word.len()).sum::<usize>()]
+}

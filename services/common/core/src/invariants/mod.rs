@@ -1,0 +1,155 @@
+//! Holds a candidate, whoever wrote it, against its source.
+//!
+//! Two checks overlap on purpose. One compares the candidate with what the rules make of the source, and allows only
+//! differences that are known to be harmless, so that nothing unforeseen gets in. The other knows nothing of the rules,
+//! so that a fault in them cannot let production's storage, secrets or retries through.
+
+mod absolute;
+mod difference;
+
+use serde_json::Value;
+
+use crate::{
+    Objects, Preflight, Refusal, Source, Stamp,
+    changes::distinct,
+    expectation::Expectation,
+    json::Json,
+    kinds::{self, Kind},
+    labels,
+    rules::{self, PLAN_FILE},
+    settings::{Choices, Operator},
+    shape::Shape,
+    stop::Stop,
+    verdict::{Blame, Finding, Level, Outcome, Verdict},
+    yaml,
+};
+
+/// The most findings that a verdict lists.
+const MAX_FINDINGS: usize = 20;
+/// A candidate may run more steps than were asked for, up to this many.
+const MAX_STEPS: u64 = 100;
+
+/// Why a candidate may not run.
+#[derive(Debug, Clone)]
+pub enum Rejection {
+    /// The source or the candidate is not acceptable input.
+    Refused(Refusal),
+    /// An invariant does not hold, or cannot be checked. The verdict is at the static level, and is no pass.
+    Judged(Box<Verdict>),
+}
+
+impl From<Refusal> for Rejection {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<Stop> for Rejection {
+    fn from(stop: Stop) -> Self {
+        stop.verdict().map_or_else(Self::Refused, |(verdict, _)| Self::Judged(Box::new(verdict)))
+    }
+}
+
+/// A candidate that met the invariants.
+#[derive(Debug, Clone)]
+pub struct Verified {
+    /// The candidate, with the changes from its source.
+    pub preflight: Preflight,
+    /// The source's shape.
+    pub shape: Shape,
+    /// What a run must show.
+    pub expectation: Expectation,
+    /// A pass at the static level, with any warnings and with what it does not cover.
+    pub verdict: Verdict,
+    /// The training steps that it runs.
+    pub steps: u32,
+    /// The caller's own recipe, as YAML, if one was used.
+    pub recipe: Option<String>,
+    /// Images that are named by a tag, which can move.
+    pub unpinned_images: Vec<String>,
+    /// Why what runs may change with no change to the manifest, as when code is fetched at start.
+    pub volatile: Option<String>,
+    /// Why this may not go to a cluster: the source has host access that nobody granted.
+    pub forbidden: Option<Refusal>,
+    template: Objects,
+    source: Source,
+}
+
+impl Verified {
+    /// The objects to create for one run.
+    pub fn stamp(&self, stamp: &Stamp<'_>) -> Objects {
+        self.template.stamp(stamp)
+    }
+
+    /// The source as it may be stored: the workload and what it refers to, with credentials masked.
+    pub fn masked_source(&self) -> String {
+        self.source.manifest()
+    }
+}
+
+/// One invariant that does not hold.
+fn violation(code: &str, path: &str, what: impl std::fmt::Display) -> Finding {
+    let message = crate::mask::mask(&format!("{path}: {what}")).into_owned();
+    Finding::new(
+        code,
+        message,
+        "Start from what `preflight derive -o yaml` prints for the source, and change the job or its recipe instead.",
+    )
+}
+
+/// Holds a candidate, whoever wrote it, to every invariant.
+pub fn verify(source: &Source, candidate: &str, operator: &Operator, choices: &Choices) -> Result<Verified, Rejection> {
+    let objects = yaml::read(candidate).map_err(|refusal| Refusal::at("the candidate", refusal))?;
+    let workload = kinds::read(source, &choices.pools)?;
+    let failed = |findings: Vec<Finding>| {
+        let findings = distinct(findings).into_iter().take(MAX_FINDINGS).collect();
+        Rejection::Judged(Box::new(Verdict::decided_by(Outcome::Fail(Blame::Derivation), Level::Static, findings)))
+    };
+    let workloads: Vec<&Value> = objects.iter().filter(|object| Kind::of(object).is_some()).collect();
+    let [own] = workloads.as_slice() else {
+        let what = format!("it has {} workloads, and must have one", workloads.len());
+        return Err(failed(vec![violation("UNEXPECTED_OBJECT", "the candidate", what)]));
+    };
+    let mut findings = absolute::check(&objects, own, &workload, operator, choices);
+
+    let choices = Choices { steps: planned_steps(&objects).max(choices.steps), ..choices.clone() };
+    let mut built = match rules::build(source, workload, operator, &choices) {
+        Ok(built) => built,
+        Err(Stop::Declined { .. }) if !findings.is_empty() => return Err(failed(findings)),
+        Err(stop) => return Err(stop.into()),
+    };
+    let name = own["metadata"]["labels"][labels::RUN].as_str().unwrap_or(own["metadata"]["name"].text());
+    findings.extend(difference::reconcile(&mut built, &objects, name, choices.timeouts));
+    if !findings.is_empty() {
+        return Err(failed(findings));
+    }
+
+    let preflight = Preflight::of(&built, source, choices.timeouts);
+    let not_run = "anything on hardware: nothing has run".to_owned();
+    let verdict = Verdict {
+        outcome: Outcome::Pass,
+        level: Level::Static,
+        summary: "The preflight meets every invariant. Nothing has run on hardware.".to_owned(),
+        findings: distinct(built.notes.warnings),
+        not_covered: [vec![not_run], built.expectation.not_covered.clone()].concat(),
+    };
+    Ok(Verified {
+        unpinned_images: preflight.images.iter().filter(|image| !image.contains("@sha256:")).cloned().collect(),
+        preflight,
+        shape: built.shape,
+        expectation: built.expectation,
+        verdict,
+        steps: choices.steps,
+        recipe: built.recipe,
+        volatile: built.notes.volatile,
+        forbidden: built.forbidden,
+        template: built.template,
+        source: source.clone(),
+    })
+}
+
+fn planned_steps(objects: &[Value]) -> u32 {
+    let plan =
+        objects.iter().find_map(|object| serde_json::from_str::<Value>(object["data"][PLAN_FILE].as_str()?).ok());
+    plan.and_then(|plan| plan["steps"].as_u64()).filter(|steps| *steps <= MAX_STEPS).unwrap_or(0) as u32
+}

@@ -1,0 +1,156 @@
+//! Reading and editing untyped objects, so that fields we do not know survive.
+
+use serde_json::{Map, Value};
+
+/// Accessors that treat a missing or mistyped value as empty, and never panic.
+pub(crate) trait Json {
+    fn text(&self) -> &str;
+    fn items(&self) -> &[Value];
+    fn texts(&self) -> impl Iterator<Item = &str>;
+    fn entries(&self) -> impl Iterator<Item = (&String, &Value)>;
+    /// The item of a list that has this `name`.
+    fn named(&self, name: &str) -> Option<&Value>;
+    /// The value under a key, which is made if it is missing.
+    fn slot(&mut self, key: &str) -> &mut Value;
+    /// This value as a list, which it is made if it is not one.
+    fn list(&mut self) -> &mut Vec<Value>;
+    fn items_under(&mut self, key: &str) -> &mut [Value];
+    fn remove(&mut self, key: &str) -> Option<Value>;
+    /// Keeps some of the entries or items under a key, and the key itself only if any are left.
+    fn retain_under(&mut self, key: &str, keep: impl FnMut(&str, &mut Value) -> bool);
+    /// Visits this value and everything in it, each with its path.
+    fn walk(&self, path: &str, visit: &mut impl FnMut(&str, &Value));
+    fn walk_mut(&mut self, path: &str, visit: &mut impl FnMut(&str, &mut Value));
+    /// Whether any string in it holds the text.
+    fn mentions(&self, text: &str) -> bool;
+}
+
+impl Json for Value {
+    fn text(&self) -> &str {
+        self.as_str().unwrap_or_default()
+    }
+
+    fn items(&self) -> &[Value] {
+        self.as_array().map_or(&[], Vec::as_slice)
+    }
+
+    fn texts(&self) -> impl Iterator<Item = &str> {
+        self.items().iter().map(Json::text)
+    }
+
+    fn entries(&self) -> impl Iterator<Item = (&String, &Value)> {
+        self.as_object().into_iter().flatten()
+    }
+
+    fn named(&self, name: &str) -> Option<&Value> {
+        self.items().iter().rfind(|item| item["name"] == name)
+    }
+
+    fn slot(&mut self, key: &str) -> &mut Value {
+        if !self.is_object() {
+            *self = Map::new().into();
+        }
+        &mut self[key]
+    }
+
+    fn list(&mut self) -> &mut Vec<Value> {
+        match self {
+            Value::Array(items) => items,
+            other => {
+                *other = Value::Array(Vec::new());
+                other.list()
+            }
+        }
+    }
+
+    fn items_under(&mut self, key: &str) -> &mut [Value] {
+        self.get_mut(key).and_then(Value::as_array_mut).map_or(&mut [], Vec::as_mut_slice)
+    }
+
+    fn remove(&mut self, key: &str) -> Option<Value> {
+        self.as_object_mut()?.shift_remove(key)
+    }
+
+    fn retain_under(&mut self, key: &str, mut keep: impl FnMut(&str, &mut Value) -> bool) {
+        let empty = match self.get_mut(key) {
+            Some(Value::Object(entries)) => {
+                entries.retain(|key, value| keep(key, value));
+                entries.is_empty()
+            }
+            Some(Value::Array(items)) => {
+                items.retain_mut(|item| keep(&item["name"].text().to_owned(), item));
+                items.is_empty()
+            }
+            _ => false,
+        };
+        if empty {
+            self.remove(key);
+        }
+    }
+
+    fn walk(&self, path: &str, visit: &mut impl FnMut(&str, &Value)) {
+        visit(path, self);
+        self.entries().for_each(|(key, value)| value.walk(&field(path, key), visit));
+        self.items().iter().enumerate().for_each(|(index, value)| value.walk(&item(path, index, value), visit));
+    }
+
+    fn walk_mut(&mut self, path: &str, visit: &mut impl FnMut(&str, &mut Value)) {
+        visit(path, self);
+        match self {
+            Value::Object(entries) => {
+                entries.iter_mut().for_each(|(key, value)| value.walk_mut(&field(path, key), visit))
+            }
+            Value::Array(items) => {
+                items
+                    .iter_mut()
+                    .enumerate()
+                    .for_each(|(index, value)| value.walk_mut(&item(path, index, value), visit));
+            }
+            _ => {}
+        }
+    }
+
+    fn mentions(&self, text: &str) -> bool {
+        self.text().contains(text)
+            || self.items().iter().any(|value| value.mentions(text))
+            || self.entries().any(|(_, value)| value.mentions(text))
+    }
+}
+
+/// The longest name that a path spells out. Longer ones would make a walk quadratic.
+const MAX_NAME_BYTES: usize = 320;
+
+/// The path of a field.
+pub(crate) fn field(path: &str, key: &str) -> String {
+    let key = &key[..key.floor_char_boundary(MAX_NAME_BYTES)];
+    match (path.is_empty(), key.contains(['.', '/'])) {
+        (_, true) => format!("{path}[{key}]"),
+        (true, false) => key.to_owned(),
+        (false, false) => format!("{path}.{key}"),
+    }
+}
+
+/// The path of an item: by its name if it has one, which stays the same when others are removed.
+pub(crate) fn item(path: &str, index: usize, value: &Value) -> String {
+    match value["name"].as_str().filter(|name| name.len() <= MAX_NAME_BYTES) {
+        Some(name) => format!("{path}[{name}]"),
+        None => format!("{path}[{index}]"),
+    }
+}
+
+/// Lays a patch over a value as Kubernetes does: maps by key, lists of named items by name.
+pub(crate) fn merge(target: &mut Value, patch: &Value) {
+    match patch {
+        Value::Object(entries) => entries.iter().for_each(|(key, value)| merge(target.slot(key), value)),
+        Value::Array(items) if items.iter().all(|item| item["name"].is_string()) => {
+            let list = target.list();
+            for item in items {
+                match list.iter_mut().find(|existing| existing["name"] == item["name"]) {
+                    Some(existing) => merge(existing, item),
+                    None => list.push(item.clone()),
+                }
+            }
+        }
+        other => *target = other.clone(),
+    }
+}

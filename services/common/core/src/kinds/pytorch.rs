@@ -1,0 +1,68 @@
+//! Kubeflow's PyTorchJob.
+
+use serde_json::Value;
+
+use super::{
+    Reader, Role, Slice,
+    ranked::{Ranked, variables},
+};
+use crate::{
+    Refusal,
+    changes::brief,
+    json::Json,
+    pod::{self, literal},
+    source,
+};
+
+const DEFAULT_PORT: u64 = 23456;
+
+pub(super) fn read(job: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusal> {
+    let spec = &job["spec"];
+    let mut roles = Vec::new();
+    for name in ["Master", "Worker"] {
+        if let Some(replica) = spec["pytorchReplicaSpecs"].get(name) {
+            let path = format!("spec.pytorchReplicaSpecs.{name}");
+            let size = pod::count(replica, &path, "replicas")?.unwrap_or(1);
+            roles.push(Role::new(name, format!("{path}.template"), &replica["template"], 1, size)?);
+        }
+    }
+    let gang = Ranked::new(roles, false, reader)?;
+    let first = &gang.roles[0];
+    let ports = first.template["spec"]["containers"][0]["ports"].named("pytorchjob-port");
+    let port = ports.and_then(|port| port["containerPort"].as_u64()).unwrap_or(DEFAULT_PORT);
+    let (elastic, host) = (&spec["elasticPolicy"], gang.host(0, 0));
+
+    let mut env = variables([("PET_NNODES", literal(gang.size()))]);
+    let per_node = spec.get("nprocPerNode").or(elastic.get("nProcPerNode")).map(brief);
+    env.extend(per_node.iter().map(|count| ("PET_NPROC_PER_NODE".to_owned(), literal(count))));
+    if first.name == "master" {
+        let processes =
+            per_node.and_then(|count| count.parse::<u64>().ok()).unwrap_or(1).saturating_mul(gang.size().into());
+        env.extend(variables([
+            ("MASTER_ADDR", literal(&host)),
+            ("MASTER_PORT", literal(port)),
+            ("PET_MASTER_ADDR", literal(&host)),
+            ("PET_MASTER_PORT", literal(port)),
+            ("WORLD_SIZE", literal(processes)),
+            ("RANK", gang.rank()),
+            ("PET_NODE_RANK", gang.rank()),
+        ]));
+    }
+    if elastic.is_object() {
+        env.extend(variables([
+            ("PET_RDZV_BACKEND", literal("c10d")),
+            ("PET_RDZV_ENDPOINT", literal(format!("{host}:{port}"))),
+        ]));
+        if elastic["rdzvHost"].is_string() || elastic["rdzvBackend"].text().starts_with("etcd") {
+            reader.notes.does_not_cover("the job's own rendezvous server: the hosts meet on the first of them instead");
+        }
+    }
+    reader.notes.remove(
+        &mut spec.clone(),
+        "spec",
+        &["elasticPolicy", "runPolicy"],
+        "the whole gang runs once, at its full size",
+    );
+    let first_host = format!("{}-{}-0", source::name(job), first.name);
+    Ok(gang.finish(&env, &first_host, reader))
+}

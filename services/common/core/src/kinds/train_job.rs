@@ -1,0 +1,126 @@
+//! Kubeflow's TrainJob, read as the JobSet that its controller makes from it and its runtime.
+
+use serde_json::{Value, json};
+
+use super::{Reader, Slice, jobset};
+use crate::{
+    Reference, Refusal,
+    changes::brief,
+    json::{Json, merge},
+    pod::{self, literal},
+    source,
+    stop::Stop,
+};
+
+const PORT: u16 = 29500;
+const STEP: &str = "trainer.kubeflow.org/trainjob-ancestor-step";
+
+/// The runtime that an object refers to, if it is a TrainJob.
+pub(crate) fn runtime_reference(object: &Value) -> Option<Reference> {
+    let reference = &object["spec"]["runtimeRef"];
+    Some(Reference {
+        api_version: object["apiVersion"].text().to_owned(),
+        kind: reference["kind"].as_str().unwrap_or("ClusterTrainingRuntime").to_owned(),
+        name: reference["name"].as_str()?.to_owned(),
+    })
+}
+
+pub(super) fn read(job: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusal> {
+    let (name, trainer) = (source::name(job), &job["spec"]["trainer"]);
+    let reference = runtime_reference(job).ok_or(Refusal::at("spec.runtimeRef", "it names no runtime"))?;
+    let runtime = match reader.source.find(&reference.kind, &reference.name) {
+        Some(runtime) => runtime["spec"].clone(),
+        None => stand_in(job, &reference, reader)?,
+    };
+    let policy = &runtime["mlPolicy"];
+    if let Some((other, _)) = policy.entries().find(|(key, _)| !matches!(key.as_str(), "numNodes" | "torch" | "jax")) {
+        let message =
+            format!("its runtime starts the trainer by the `{other}` policy, which the rules do not reproduce");
+        reader.stop(Stop::declined(message, "Derive from the JobSet that the TrainJob makes."));
+    }
+    let mut set = json!({ "metadata": { "name": name }, "spec": runtime["template"]["spec"] });
+    for patch in job["spec"]["runtimePatches"].items() {
+        merge(set.slot("spec"), patch.pointer("/trainingRuntimeSpec/template/spec").unwrap_or(&json!({})));
+    }
+    reader.notes.remove_where(set.slot("spec"), "spec", "replicatedJobs", |name, replicated| {
+        let step = replicated["template"]["metadata"]["labels"][STEP].as_str().unwrap_or(name);
+        step.ends_with("initializer").then_some("production data and weights are not fetched")
+    });
+    let [replicated] = set.slot("spec").items_under("replicatedJobs") else {
+        return Err(Refusal::at(
+            &reference.name,
+            "the runtime must have one job besides its initializers; derive from the JobSet instead",
+        ));
+    };
+    replicated.remove("dependsOn");
+    replicated.remove("replicas");
+    let role = replicated["name"].text().to_owned();
+    let nodes = pod::count(trainer, "spec.trainer", "numNodes")?
+        .or(pod::count(policy, "spec.mlPolicy", "numNodes")?)
+        .unwrap_or(1);
+    let spec = replicated.slot("template").slot("spec");
+    merge(spec, &json!({ "parallelism": nodes, "completions": nodes }));
+    apply_overrides(spec.slot("template"), &job["spec"], &role);
+
+    let containers = spec.slot("template").slot("spec").items_under("containers");
+    let at = containers.iter().position(|container| container["name"] == "node").unwrap_or(0);
+    if let Some(container) = containers.get_mut(at) {
+        for (from, to) in
+            [("image", "image"), ("command", "command"), ("args", "args"), ("resourcesPerNode", "resources")]
+        {
+            trainer.get(from).into_iter().for_each(|value| *container.slot(to) = value.clone());
+        }
+        container.slot("env").list().extend_from_slice(trainer["env"].items());
+        for (variable, setting) in policy_variables(policy, trainer, nodes, &format!("{name}-{role}-0-0.{name}")) {
+            pod::set_env(container, variable, &setting);
+        }
+    }
+    jobset::read(&set, reader)
+}
+
+/// With no runtime to read, the TrainJob alone may still give the shape.
+fn stand_in(job: &Value, reference: &Reference, reader: &mut Reader<'_>) -> Result<Value, Refusal> {
+    let message =
+        format!("its image and command are in {}/{}, which is not in the input", reference.kind, reference.name);
+    let remedy = "Add the runtime to the file as another document, or name the TrainJob in a cluster as KIND/NAME.";
+    if !job["spec"]["trainer"]["resourcesPerNode"].is_object() {
+        return Err(Refusal::at("spec.runtimeRef", format!("{message}. {remedy}")));
+    }
+    reader.stop(Stop::declined(message, remedy));
+    let template = json!({ "spec": { "containers": [{ "name": "node", "image": "unknown" }] } });
+    Ok(
+        json!({ "template": { "spec": { "replicatedJobs": [{ "name": "node", "template": { "spec": { "template": template } } }] } } }),
+    )
+}
+
+/// The two forms in which TrainJobs have changed their runtime's pods, besides `runtimePatches`.
+fn apply_overrides(template: &mut Value, spec: &Value, role: &str) {
+    let targeted = |key: &str| spec[key].items().iter().filter(|patch| patch["targetJobs"].named(role).is_some());
+    let whole = targeted("podTemplateOverrides").map(|patch| (patch, false));
+    for (patch, spec_only) in whole.chain(targeted("podSpecOverrides").map(|patch| (patch, true))) {
+        let mut patch = patch.clone();
+        patch.remove("targetJobs");
+        merge(if spec_only { template.slot("spec") } else { template }, &patch);
+    }
+}
+
+fn policy_variables(policy: &Value, trainer: &Value, nodes: u32, first: &str) -> Vec<(&'static str, Value)> {
+    if policy.get("torch").is_some() {
+        let per_node = trainer.get("numProcPerNode").or(policy["torch"].get("numProcPerNode"));
+        vec![
+            ("PET_NNODES", literal(nodes)),
+            ("PET_NPROC_PER_NODE", literal(per_node.map_or("auto".to_owned(), brief))),
+            ("PET_NODE_RANK", pod::completion_index()),
+            ("PET_MASTER_ADDR", literal(first)),
+            ("PET_MASTER_PORT", literal(PORT)),
+        ]
+    } else if policy.get("jax").is_some() {
+        vec![
+            ("JAX_NUM_PROCESSES", literal(nodes)),
+            ("JAX_PROCESS_ID", pod::completion_index()),
+            ("JAX_COORDINATOR_ADDRESS", literal(format!("{first}:{PORT}"))),
+        ]
+    } else {
+        Vec::new()
+    }
+}

@@ -1,0 +1,98 @@
+//! From a source to the draft of its preflight.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{
+    Change, Refusal, Source,
+    changes::distinct,
+    json::Json,
+    kinds,
+    rules::{self, Built},
+    settings::{Choices, Operator, Timeouts},
+    shape::Shape,
+    template,
+    verdict::Verdict,
+    yaml,
+};
+
+/// How much of the source's name goes into the preflight's, which must leave room for a role and an index.
+const NAME_BYTES: usize = 20;
+
+/// A smoke test of one slice.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Preflight {
+    /// A slug.
+    pub name: String,
+    /// YAML documents that kubectl can create.
+    pub manifest: String,
+    /// A hash of the whole preflight, less its names and deadlines.
+    pub fingerprint: String,
+    /// Every difference from the source.
+    pub changes: Vec<Change>,
+    /// What to search and compare by: `kind`, `recipe`, `program`, and the settings that the recipe keeps.
+    pub features: BTreeMap<String, String>,
+    /// The distinct images, sorted.
+    pub images: Vec<String>,
+}
+
+/// What the rules made of a source.
+#[derive(Debug, Clone)]
+pub struct Derived {
+    /// The source's shape.
+    pub shape: Shape,
+    /// The preflight, or why there is none.
+    pub draft: Draft,
+}
+
+/// The rules' answer for a source that was not refused.
+#[derive(Debug, Clone)]
+pub enum Draft {
+    /// A candidate, still to be verified.
+    Ready(Preflight),
+    /// No preflight: the program is unknown (`NEEDS_RECIPE`), or the source is plainly broken.
+    Stopped {
+        /// Inconclusive or failed, at the static level.
+        verdict: Verdict,
+        /// With `NEEDS_RECIPE`, a recipe to fill in.
+        recipe_skeleton: Option<String>,
+    },
+}
+
+/// Drafts the preflight of a source.
+pub fn derive(source: &Source, operator: &Operator, choices: &Choices) -> Result<Derived, Refusal> {
+    let workload = kinds::read(source, &choices.pools)?;
+    let shape = workload.shape.clone();
+    let draft = match rules::build(source, workload, operator, choices) {
+        Ok(built) => Draft::Ready(Preflight::of(&built, source, choices.timeouts)),
+        Err(stop) => stop.verdict().map(|(verdict, recipe_skeleton)| Draft::Stopped { verdict, recipe_skeleton })?,
+    };
+    Ok(Derived { shape, draft })
+}
+
+impl Preflight {
+    pub(crate) fn of(built: &Built, source: &Source, timeouts: Timeouts) -> Self {
+        let fingerprint = built.template.fingerprint(built.expectation.step.as_ref());
+        let name = format!("pf-{}-{}", slug(source.name(), NAME_BYTES), &fingerprint[..8]);
+        let objects = built.template.render(&name, timeouts);
+        let mut images = BTreeSet::new();
+        objects.workload.walk("", &mut |_, value| {
+            images.extend(value["image"].as_str().or(value["image"]["reference"].as_str()).map(str::to_owned));
+        });
+        let named = |change: &Change| Change { to: template::fill(&change.to, &name, timeouts), ..change.clone() };
+        Self {
+            manifest: yaml::write(&[objects.dependents, vec![objects.workload]].concat()),
+            changes: distinct(built.notes.changes.iter().map(named)),
+            features: built.features.clone(),
+            images: images.into_iter().collect(),
+            name,
+            fingerprint,
+        }
+    }
+}
+
+/// A DNS label made from any text.
+pub(crate) fn slug(text: &str, max_bytes: usize) -> String {
+    let words: Vec<&str> = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let slug = if words.is_empty() { "job".to_owned() } else { words.join("-").to_ascii_lowercase() };
+    slug[..slug.len().min(max_bytes)].trim_end_matches('-').to_owned()
+}

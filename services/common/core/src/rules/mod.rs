@@ -1,0 +1,102 @@
+//! The rules that turn one slice of a source into a preflight.
+
+mod assemble;
+mod cast;
+mod config_maps;
+mod credentials;
+mod pathways;
+mod placement;
+mod proof;
+mod spelling;
+mod trainers;
+mod volumes;
+
+use std::collections::BTreeMap;
+
+use self::cast::Mode;
+pub(crate) use self::{
+    assemble::MAX_GRACE_SECONDS,
+    proof::{GUARD_FILE, LAUNCHER_FILE, PLAN_FILE},
+    volumes::is_allowed as is_allowed_volume,
+};
+use crate::{
+    Objects, Refusal, Source,
+    changes::Notes,
+    expectation::Expectation,
+    glob,
+    kinds::{Role, Workload},
+    pod,
+    settings::{Choices, Operator},
+    shape::Shape,
+    stop::Stop,
+};
+
+/// A preflight, with its name and deadlines still open.
+#[derive(Debug, Clone)]
+pub(crate) struct Built {
+    pub template: Objects,
+    pub shape: Shape,
+    pub expectation: Expectation,
+    pub notes: Notes,
+    pub features: BTreeMap<String, String>,
+    /// The caller's own recipe, as YAML, if one was used.
+    pub recipe: Option<String>,
+    /// Why it may not go to a cluster.
+    pub forbidden: Option<Refusal>,
+}
+
+pub(crate) fn build(
+    source: &Source,
+    workload: Workload,
+    operator: &Operator,
+    choices: &Choices,
+) -> Result<Built, Stop> {
+    let Workload { shape, mut frame, mut roles, renames, mut notes, obstacle } = workload;
+    if let Some(stop) = obstacle {
+        return Err(stop);
+    }
+    let mode = Mode::of(&frame, &roles);
+    let mut emptied = Vec::new();
+    for role in &mut roles {
+        cast::dismiss_sidecars(role, mode, source, &mut notes);
+        emptied.push(volumes::replace(role, &operator.policy, &mut notes)?);
+        credentials::remove(role, operator, &mut notes);
+    }
+    let job = trainers::Job { source, shape: &shape, mode, choices };
+    let trained = trainers::shrink(&job, &mut frame, &mut roles, &emptied, &mut notes)?;
+    let mut maps = config_maps::copy(source, &mut roles, &trained.files, &mut notes)?;
+    spelling::rewrite(&mut frame, &mut roles, &mut maps, &renames, source, operator, &mut notes);
+    if mode == Mode::Pathways {
+        pathways::one_slice(&mut roles, &shape, operator, &mut notes)?;
+    }
+
+    let expectation = proof::expectation(&job, &mut roles, &trained, &mut notes);
+    let launcher = proof::launcher_files(&job, &expectation, &trained.shrunk);
+    for role in &mut roles {
+        placement::place(role, &shape, source.name(), &operator.policy, &mut notes);
+    }
+    let forbidden = ungranted_host_access(&roles, source, operator);
+    let metadata = placement::workload_metadata(source, &operator.policy, &mut notes);
+    let parts = assemble::Parts { frame, roles, metadata, launcher, maps, expectation: &expectation };
+    let template = assemble::objects(parts, source, operator, &mut notes);
+
+    let shrunk = trained.shrunk;
+    let mut features = shrunk.kept;
+    let kind = source.workload["kind"].as_str().unwrap_or_default().to_owned();
+    features.extend([("kind".into(), kind), ("recipe".into(), shrunk.recipe.name), ("program".into(), shrunk.program)]);
+    Ok(Built { template, shape, expectation, notes, features, recipe: shrunk.recipe.text, forbidden })
+}
+
+/// Nobody gains rights through a preflight, and a pod with host access can take over its node.
+fn ungranted_host_access(roles: &[Role], source: &Source, operator: &Operator) -> Option<Refusal> {
+    let namespace = source.namespace().unwrap_or("default");
+    if operator.own_credentials || glob::any(&operator.policy.allow.host_access_from, namespace) {
+        return None;
+    }
+    let (role, how) = roles.iter().find_map(|role| Some((role, pod::host_access(&role.template)?)))?;
+    let cause = format!(
+        "the job has host access ({how}), which this server does not grant. Run it from the command line with your own \
+         credentials, or have the operator list `{namespace}` under `allow.hostAccessFrom` in the cluster policy"
+    );
+    Some(Refusal::at(&role.path, cause))
+}

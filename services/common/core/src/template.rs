@@ -1,0 +1,100 @@
+//! A preflight's objects with their name and deadlines left open. This is what a fingerprint covers, and what each run
+//! is stamped from.
+
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use crate::{expectation::StepProof, json::Json, pod, settings::Timeouts};
+
+/// Stands for the name of the preflight, or of one run.
+pub(crate) const NAME: &str = "__preflight_name__";
+/// Stands for the deadline of a pod that holds chips.
+pub(crate) const POD_DEADLINE: &str = "__preflight_pod_deadline__";
+/// Stands for the deadline of the workload, and of pods that wait with it for capacity.
+pub(crate) const WORKLOAD_DEADLINE: &str = "__preflight_workload_deadline__";
+/// The volume that holds the launcher.
+pub(crate) const LAUNCHER_VOLUME: &str = "preflight";
+/// The variables that tie evidence to one run.
+pub(crate) const RUN_VARIABLES: [&str; 2] = ["PREFLIGHT_NONCE", "PREFLIGHT_SALT"];
+/// Lets the checker's own clock run out first, so that it can say why.
+const DEADLINE_SLACK_SECONDS: u64 = 5;
+
+/// All that the checker sets for one run.
+#[derive(Debug, Clone)]
+pub struct Stamp<'a> {
+    /// Begins the name of every object, and is the value of [`RUN`](crate::labels::RUN). A DNS label of at most 32 bytes.
+    pub name: &'a str,
+    /// `PREFLIGHT_NONCE`.
+    pub nonce: &'a str,
+    /// `PREFLIGHT_SALT`. Below 10,000, so that the sum fits 32 bits.
+    pub salt: u32,
+    /// The deadlines follow from these.
+    pub timeouts: Timeouts,
+}
+
+/// The objects of one run.
+#[derive(Debug, Clone)]
+pub struct Objects {
+    /// ConfigMaps and Services: created first, then given the workload as their owner.
+    pub dependents: Vec<Value>,
+    /// A Job, JobSet, RayJob or MPIJob.
+    pub workload: Value,
+}
+
+fn deadlines(timeouts: Timeouts) -> (u64, u64) {
+    let pod = (timeouts.start + timeouts.run).as_secs() + DEADLINE_SLACK_SECONDS;
+    (pod, pod + timeouts.queue.as_secs())
+}
+
+/// A description with its placeholders filled in.
+pub(crate) fn fill(text: &str, name: &str, timeouts: Timeouts) -> String {
+    let (pod, workload) = deadlines(timeouts);
+    text.replace(NAME, name).replace(POD_DEADLINE, &pod.to_string()).replace(WORKLOAD_DEADLINE, &workload.to_string())
+}
+
+impl Objects {
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Value> {
+        self.dependents.iter().chain([&self.workload])
+    }
+
+    /// These objects with their placeholders filled in.
+    pub(crate) fn render(&self, name: &str, timeouts: Timeouts) -> Self {
+        let (pod, workload) = deadlines(timeouts);
+        let mut objects = self.clone();
+        for object in objects.dependents.iter_mut().chain([&mut objects.workload]) {
+            object.walk_mut("", &mut |_, value| match value.text() {
+                POD_DEADLINE => *value = pod.into(),
+                WORKLOAD_DEADLINE => *value = workload.into(),
+                text if text.contains(NAME) => *value = text.replace(NAME, name).into(),
+                _ => {}
+            });
+        }
+        objects
+    }
+
+    pub(crate) fn stamp(&self, stamp: &Stamp<'_>) -> Self {
+        let mut objects = self.render(stamp.name, stamp.timeouts);
+        objects.workload.walk_mut("", &mut |_, container| {
+            let launches = container["volumeMounts"].named(LAUNCHER_VOLUME).is_some();
+            if container["image"].is_string() && (launches || pod::accelerators(container).is_some()) {
+                for (name, value) in RUN_VARIABLES.into_iter().zip([stamp.nonce, &stamp.salt.to_string()]) {
+                    pod::set_env(container, name, &pod::literal(value));
+                }
+            }
+        });
+        objects
+    }
+
+    /// A hash of everything that runs, and of the proof that it must give. The order of keys does not count.
+    pub(crate) fn fingerprint(&self, proof: Option<&StepProof>) -> String {
+        let mut whole = serde_json::json!([self.dependents, self.workload, proof]);
+        whole.walk_mut("", &mut |path, value| {
+            // A quantity means the same as a number and as a string.
+            if value.is_number() && path.contains(".resources.") {
+                *value = value.to_string().into();
+            }
+        });
+        whole.sort_all_objects();
+        format!("{:x}", Sha256::digest(whole.to_string()))
+    }
+}
