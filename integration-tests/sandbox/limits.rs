@@ -31,13 +31,19 @@ pub fn each_scratch_folder_fills_at_its_size(backend: &Backend) {
 }
 
 pub fn memory_is_limited_for_one_process_and_for_all(backend: &Backend) {
-    let (_executor, mut sandbox) = backend.open(&["--sandbox-memory-mib", "64"]);
+    let (_executor, mut sandbox) = backend.open(&["--sandbox-memory-mib", "256"]);
     let hold = |mebibytes: u32, then: &str| format!("perl -e '$x = 1; $x x= {mebibytes} << 20; {then}'");
-    sandbox.ok(&hold(30, "sleep 1"));
-    assert!(sandbox.fails(&hold(100, "")).contains("Out of memory"));
-    let several = format!("for i in 1 2 3 4; do {} & done; wait", hold(30, "sleep 600"));
-    assert!(sandbox.fails(&several).contains("more than 64 MiB of memory"));
-    sandbox.ok("true");
+    sandbox.ok(&hold(100, "sleep 1"));
+    assert!(sandbox.fails(&hold(300, "")).contains("Out of memory"));
+    let several = format!("for i in 1 2 3 4; do {} & done; wait", hold(100, "sleep 600"));
+    assert!(sandbox.fails(&several).contains("more than 256 MiB of memory"));
+
+    let largest = vec![7; 32 << 20];
+    for _ in 0..2 {
+        wait(sandbox.0.upload("file", &largest, false)).unwrap();
+        assert!(wait(sandbox.0.download("file")).unwrap() == largest);
+    }
+    sandbox.ok(&hold(200, ""));
 }
 
 pub fn empty_files_are_limited_too(backend: &Backend) {

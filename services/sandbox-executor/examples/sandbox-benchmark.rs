@@ -21,11 +21,13 @@ use preflight_sandbox_executor::client::Sandbox;
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
 const TOKEN: &str = "the-token-of-the-sandbox-benchmark";
+/// As in a sandbox: loading the locale is part of what bash costs.
+const ENV: [(&str, &str); 2] = [("LANG", "C.UTF-8"), ("HOME", "/tmp")];
 const SANDBOXES: usize = 50;
 
 /// The namespaces and the kinds of mount that the service uses, less its tools and its seccomp filter.
 const COMPARABLE: &str = "--unshare-user --unshare-pid --unshare-ipc --unshare-net --unshare-uts --unshare-cgroup \
-    --disable-userns --cap-drop ALL --die-with-parent --new-session --as-pid-1 --clearenv --proc /proc --dev /dev \
+    --disable-userns --cap-drop ALL --die-with-parent --new-session --as-pid-1 --proc /proc --dev /dev \
     --tmpfs /workspace --tmpfs /tmp --tmpfs /dev/shm --ro-bind /usr /usr --ro-bind /bin /bin --ro-bind /lib /lib \
     --ro-bind-try /lib64 /lib64 --remount-ro /dev --remount-ro / --chdir /workspace";
 
@@ -77,9 +79,9 @@ fn command(script: impl Into<String>) -> SandboxCommand {
 async fn latency(channel: &Channel, rounds: u32) -> Result {
     let mut sandbox = Sandbox::open(channel.clone(), SandboxSpec::default()).await?;
     let mut fresh = Command::new(which::which("bwrap")?);
-    fresh.args(COMPARABLE.split(' ')).args(["/bin/bash", "-c", "echo hello"]).env_clear();
+    fresh.args(COMPARABLE.split(' ')).args(["/bin/bash", "-c", "echo hello"]).env_clear().envs(ENV);
     let mut bare = Command::new("/bin/bash");
-    bare.args(["-c", "echo hello"]).env_clear();
+    bare.args(["-c", "echo hello"]).env_clear().envs(ENV);
 
     let mut times = [const { Vec::new() }; 3];
     for _ in 0..rounds {

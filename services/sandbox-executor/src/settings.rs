@@ -49,9 +49,9 @@ pub struct Settings {
     #[arg(value_parser = value_parser!(u32).range(8..))]
     pub sandbox_processes: u32,
 
-    /// The memory of a command, in MiB.
+    /// The memory of a command, in MiB: at least 256, which moving the largest file takes.
     #[arg(long, global = true, env = "PREFLIGHT_SANDBOX_MEMORY_MIB", value_name = "N", default_value_t = MEMORY_MIB)]
-    #[arg(value_parser = value_parser!(u32).range(16..))]
+    #[arg(value_parser = value_parser!(u32).range(256..))]
     pub sandbox_memory_mib: u32,
 
     /// The size of the workspace, in MiB. /tmp, /dev/shm and the home folder each get a quarter as much.

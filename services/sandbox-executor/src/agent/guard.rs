@@ -22,6 +22,8 @@ pub fn raise() -> io::Result<()> {
     }
     close_inherited();
     remove_handlers();
+    // If the machine runs short of memory, a jail should go before its executor. There may be no /proc.
+    let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     // Closes this process's memory, environment and descriptors in /proc.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     seccomp::install().map_err(|error| io::Error::other(format!("cannot install the seccomp filter: {error}")))

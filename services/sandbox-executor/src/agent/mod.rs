@@ -81,7 +81,10 @@ async fn serve(jailed: Option<Jailed>) -> io::Result<()> {
     let mut link = Link::new(reader(io::stdin().as_fd())?, writer(io::stdout().as_fd())?);
     let Frame::Setup(setup) = link.receive().await? else { return Err(io::ErrorKind::InvalidData.into()) };
     let cluster = match &setup.jail {
-        Some(jail) => Some(listen_for_kubectl(&jail.namespace).await?),
+        Some(jail) => {
+            process::limit(jail)?;
+            Some(listen_for_kubectl(&jail.namespace).await?)
+        }
         None => None,
     };
     let bash = which::which_in("bash", setup.env.get("PATH"), ".").map_err(|_| io::Error::other("there is no bash"))?;

@@ -37,30 +37,30 @@ pub struct Streams {
 }
 
 impl Process {
-    #[allow(unsafe_code, reason = "sessions and limits can only be set between fork and exec")]
+    #[allow(unsafe_code, reason = "a session can only be started between fork and exec")]
     pub fn spawn(&Agent { ref bash, ref setup, jailed, .. }: &Agent, start: &Start) -> io::Result<(Self, Streams)> {
         let mut command = Command::new(bash);
         // No start-up file, so that one command cannot leave code for the next to run unasked.
         command.arg0("bash").args(["--noprofile", "--norc"]).env_clear().envs(&setup.env).envs(&start.env);
         let streams = connect(&mut command, start)?;
 
-        let limits = setup.jail.as_ref().map(limits).unwrap_or_default();
+        // A closure forces a full fork, which is slower. A jail has no terminal for a plain command to be kept from.
         let terminal = start.window.is_some();
-        // SAFETY: the closure makes only system calls, and allocates nothing.
-        unsafe {
-            command.pre_exec(move || {
-                process::setsid()?;
-                if terminal {
-                    process::ioctl_tiocsctty(rustix::stdio::stdin())?;
-                }
-                Ok(limits.iter().try_for_each(|(resource, limit)| process::setrlimit(*resource, *limit))?)
-            });
+        if terminal || jailed.is_none() {
+            // SAFETY: the closure makes only system calls, and allocates nothing.
+            unsafe {
+                command.pre_exec(move || {
+                    process::setsid()?;
+                    if terminal {
+                        process::ioctl_tiocsctty(rustix::stdio::stdin())?;
+                    }
+                    Ok(())
+                });
+            }
+        } else {
+            command.process_group(0);
         }
         let pid = Pid::from_child(&command.spawn()?);
-        if jailed.is_some() {
-            // If the machine runs short of memory, the command should go before the executor. There may be no /proc.
-            let _ = std::fs::write(format!("/proc/{}/oom_score_adj", pid.as_raw_nonzero()), "1000");
-        }
         Ok((Self { pid, jailed, exit_code: None }, streams))
     }
 
@@ -76,9 +76,17 @@ impl Process {
     pub fn finish(&mut self) -> i32 {
         // In a jail, signalling "group 1" is kill(-1): every process but the agent, whatever session it moved to.
         let group = if self.jailed.is_some() { Pid::INIT } else { self.pid };
+        // Every process in a jail descends from the agent, so there it is enough to find that it has no child.
+        let mut look_first = self.jailed.is_some();
         loop {
-            let _ = process::kill_process_group(group, Signal::KILL);
-            match process::wait(WaitOptions::empty()) {
+            if !look_first {
+                let _ = process::kill_process_group(group, Signal::KILL);
+            }
+            match process::wait(if std::mem::take(&mut look_first) {
+                WaitOptions::NOHANG
+            } else {
+                WaitOptions::empty()
+            }) {
                 Ok(Some((pid, status))) => self.note(pid, status),
                 Ok(None) | Err(Errno::INTR) => {}
                 Err(_) => return *self.exit_code.get_or_insert(128 + Signal::KILL.as_raw()),
@@ -101,18 +109,14 @@ impl Drop for Process {
     }
 }
 
-fn limits(jail: &Confinement) -> Vec<(Resource, Rlimit)> {
-    let wanted = [
-        (Resource::Nproc, jail.processes),
-        (Resource::Data, Some(jail.memory_bytes)),
-        (Resource::Nofile, Some(OPEN_FILES)),
-        (Resource::Core, Some(0)),
-    ];
-    let lowered = |(resource, limit): (Resource, Option<u64>)| {
-        let limit = Some(limit?.min(process::getrlimit(resource).maximum.unwrap_or(u64::MAX)));
-        Some((resource, Rlimit { current: limit, maximum: limit }))
-    };
-    wanted.into_iter().filter_map(lowered).collect()
+/// Set on the agent, from which every command inherits them.
+pub fn limit(jail: &Confinement) -> io::Result<()> {
+    let wanted = [(Resource::Data, jail.memory_bytes), (Resource::Nofile, OPEN_FILES), (Resource::Core, 0)];
+    for (resource, limit) in wanted.into_iter().chain(jail.processes.map(|limit| (Resource::Nproc, limit))) {
+        let limit = Some(limit.min(process::getrlimit(resource).maximum.unwrap_or(u64::MAX)));
+        process::setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
+    }
+    Ok(())
 }
 
 fn connect(command: &mut Command, start: &Start) -> io::Result<Streams> {
