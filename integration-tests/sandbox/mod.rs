@@ -42,6 +42,7 @@ mod conformance {
         backends: [bwrap, docker, none],
         tests: [
             service::streams_stay_apart_and_a_failure_is_a_result,
+            service::a_script_means_what_it_would_to_a_fresh_bash,
             service::output_arrives_before_the_command_ends,
             service::long_output_keeps_its_head_and_tail_as_valid_text,
             service::endless_output_times_out_in_flat_memory,

@@ -6,7 +6,7 @@ use preflight_testbed::process::eventually;
 use tokio::sync::watch;
 use tonic::Code;
 
-use super::rig::{Backend, command, fault, marker, named, refusal, sleeper, timed, wait};
+use super::rig::{Backend, command, fault, marker, named, outside, refusal, sleeper, timed, wait};
 
 pub fn streams_stay_apart_and_a_failure_is_a_result(backend: &Backend) {
     let (_executor, mut sandbox) = backend.open(&[]);
@@ -17,6 +17,22 @@ pub fn streams_stay_apart_and_a_failure_is_a_result(backend: &Backend) {
     assert_eq!(sandbox.run("--version").exit.exit_code, 127);
     assert_eq!(sandbox.run("yes | head -n 1; echo ${PIPESTATUS[0]}").stdout, "y\n141\n");
     assert_eq!(sandbox.ok("echo '{\"a\": 7}' | jq .a; echo 'a: 8' | yq .a"), "7\n8\n");
+}
+
+/// A jail hands short scripts to a bash that is already waiting, and starts one for the rest.
+pub fn a_script_means_what_it_would_to_a_fresh_bash(backend: &Backend) {
+    let (_executor, mut sandbox) = backend.open(&[]);
+    for script in [
+        "  printf %s ' a\\n\tb é𝄞 \x01\x7f \r' \\\n \"$0 $# $? $LINENO\"  ",
+        "cat <<'END'\n$a \\\nEND\nmissing 2>&1; test -c /dev/stdin && echo null\n\n",
+        "trap 'echo left; exit 0' EXIT; set -e; false; echo reached",
+        "f() { echo $1; }; f \"$(echo ${#BASH_EXECUTION_STRING} $- ${#IFS})\"",
+    ] {
+        for size in [script.len(), 4096, 4097] {
+            let script = script.to_owned() + &" ".repeat(size - script.len());
+            assert_eq!(sandbox.ok(&script), outside(&script), "{size}: {}", script.trim());
+        }
+    }
 }
 
 pub fn output_arrives_before_the_command_ends(backend: &Backend) {

@@ -24,6 +24,7 @@ const TOKEN: &str = "the-token-of-the-sandbox-benchmark";
 /// As in a sandbox: loading the locale is part of what bash costs.
 const ENV: [(&str, &str); 2] = [("LANG", "C.UTF-8"), ("HOME", "/tmp")];
 const SANDBOXES: usize = 50;
+const PAUSE: Duration = Duration::from_millis(5);
 
 /// The namespaces and the kinds of mount that the service uses, less its tools and its seccomp filter.
 const COMPARABLE: &str = "--unshare-user --unshare-pid --unshare-ipc --unshare-net --unshare-uts --unshare-cgroup \
@@ -83,16 +84,21 @@ async fn latency(channel: &Channel, rounds: u32) -> Result {
     let mut bare = Command::new("/bin/bash");
     bare.args(["-c", "echo hello"]).env_clear().envs(ENV);
 
-    let mut times = [const { Vec::new() }; 3];
+    // A jail starts its next bash while it waits. So the first way, which follows another command with no pause, is the
+    // worst case, and the second is what a caller that thinks between commands sees.
+    let mut times = [const { Vec::new() }; 4];
     for _ in 0..rounds {
-        for (way, times) in times.iter_mut().enumerate() {
+        for way in [1, 0, 2, 3] {
+            if way != 0 {
+                tokio::time::sleep(PAUSE).await;
+            }
             let start = Instant::now();
             let output = match way {
-                0 => sandbox.run(command("echo hello")).await?.stdout.into_bytes(),
-                1 => fresh.output()?.stdout,
+                0 | 1 => sandbox.run(command("echo hello")).await?.stdout.into_bytes(),
+                2 => fresh.output()?.stdout,
                 _ => bare.output()?.stdout,
             };
-            times.push(start.elapsed().as_secs_f64() * 1e3);
+            times[way].push(start.elapsed().as_secs_f64() * 1e3);
             if output != b"hello\n" {
                 return Err("a command did not run".into());
             }
@@ -101,14 +107,17 @@ async fn latency(channel: &Channel, rounds: u32) -> Result {
     sandbox.close().await?;
 
     println!("`echo hello` in bash, {rounds} rounds    median ms    p95 ms");
-    let names = ["through the service, over TCP", "a fresh bubblewrap", "no jail"];
+    let names = ["over gRPC, back to back", "over gRPC, after a pause", "a fresh bubblewrap", "no jail"];
     let mut medians = Vec::new();
     for (name, mut times) in names.into_iter().zip(times) {
         times.sort_by(f64::total_cmp);
         medians.push(times[times.len() / 2]);
         println!("  {name:<33} {:>9.2} {:>9.2}", times[times.len() / 2], times[times.len() * 95 / 100]);
     }
-    println!("The service is {:.1}x faster than a fresh bubblewrap.", medians[1] / medians[0]);
+    let (busy, rested) = (medians[2] / medians[0], medians[2] / medians[1]);
+    println!(
+        "Against a fresh bubblewrap the service is {busy:.1}x as fast back to back, and {rested:.1}x after a pause."
+    );
     Ok(())
 }
 

@@ -23,7 +23,11 @@ const END_OF_TRANSMISSION: &[u8] = b"\x04";
 /// Gives the frame that ends the job.
 pub async fn run(agent: &mut Agent, start: Start) -> io::Result<Frame> {
     let usage = agent.setup.jail.as_ref().map(|jail| Usage::new(jail.memory_bytes));
-    let (mut process, Streams { mut stdin, mut stdout, mut stderr }) = Process::spawn(agent, &start)?;
+    let (mut process, Streams { mut stdin, mut stdout, mut stderr }) =
+        match agent.spare.take().and_then(|spare| spare.run(&start)) {
+            Some(running) => running,
+            None => Process::spawn(agent, &start, start.script.is_none())?,
+        };
     let sender = agent.link.sender();
     let mut tunnels = Tunnels::new(sender.clone());
     let mut samples = interval_at(Instant::now() + SAMPLE_EVERY, SAMPLE_EVERY);

@@ -9,6 +9,7 @@ mod job;
 mod process;
 #[cfg(target_os = "linux")]
 mod seccomp;
+mod spare;
 mod usage;
 
 use std::{
@@ -25,6 +26,7 @@ use tokio::{
     signal::unix::{Signal, SignalKind, signal},
 };
 
+use self::spare::Spare;
 use crate::{
     jail::layout::KUBECONFIG,
     wire::{AGENT_ARGUMENT, Frame, Link, Setup},
@@ -75,6 +77,7 @@ struct Agent {
     child_ended: Signal,
     cluster: Option<TcpListener>,
     connections: u64,
+    spare: Option<Spare>,
 }
 
 async fn serve(jailed: Option<Jailed>) -> io::Result<()> {
@@ -89,10 +92,16 @@ async fn serve(jailed: Option<Jailed>) -> io::Result<()> {
     };
     let bash = which::which_in("bash", setup.env.get("PATH"), ".").map_err(|_| io::Error::other("there is no bash"))?;
     let child_ended = signal(SignalKind::child())?;
-    let mut agent = Agent { link, setup, bash, jailed, child_ended, cluster, connections: 0 };
+    let mut agent = Agent { link, setup, bash, jailed, child_ended, cluster, connections: 0, spare: None };
     agent.link.send(Frame::Done(Bytes::new())).await;
 
     loop {
+        // Only in a jail: elsewhere bash may be too old for the spare's script, as it is on macOS.
+        if agent.jailed.is_some() && agent.spare.is_none() {
+            // The last answer goes out first.
+            tokio::task::yield_now().await;
+            agent.spare = Spare::start(&agent).ok();
+        }
         let answer = |result: io::Result<Bytes>, path: &str| {
             result.map_or_else(|error| Frame::Refused(format!("{path:?}: {error}")), Frame::Done)
         };

@@ -38,11 +38,15 @@ pub struct Streams {
 
 impl Process {
     #[allow(unsafe_code, reason = "a session can only be started between fork and exec")]
-    pub fn spawn(&Agent { ref bash, ref setup, jailed, .. }: &Agent, start: &Start) -> io::Result<(Self, Streams)> {
+    pub fn spawn(
+        &Agent { ref bash, ref setup, jailed, .. }: &Agent,
+        start: &Start,
+        has_input: bool,
+    ) -> io::Result<(Self, Streams)> {
         let mut command = Command::new(bash);
         // No start-up file, so that one command cannot leave code for the next to run unasked.
         command.arg0("bash").args(["--noprofile", "--norc"]).env_clear().envs(&setup.env).envs(&start.env);
-        let streams = connect(&mut command, start)?;
+        let streams = connect(&mut command, start, has_input)?;
 
         // A closure forces a full fork, which is slower. A jail has no terminal for a plain command to be kept from.
         let terminal = start.window.is_some();
@@ -119,24 +123,31 @@ pub fn limit(jail: &Confinement) -> io::Result<()> {
     Ok(())
 }
 
-fn connect(command: &mut Command, start: &Start) -> io::Result<Streams> {
+fn connect(command: &mut Command, start: &Start, has_input: bool) -> io::Result<Streams> {
     if let Some(window) = start.window {
         let (ours, theirs) = open_terminal()?;
         resize(&ours, window);
         command.stdin(theirs.try_clone()?).stdout(theirs.try_clone()?).stderr(theirs);
         return Ok(Streams { stdin: Some(writer(&ours)?), stdout: Some(reader(&ours)?), stderr: None });
     }
-    let (stdout, their_stdout) = io::pipe()?;
-    let stdout = Some(reader(stdout)?);
-    if let Some(script) = &start.script {
-        let (stderr, their_stderr) = io::pipe()?;
-        command.args(["-c", "--", script]).stdin(Stdio::null()).stdout(their_stdout).stderr(their_stderr);
-        Ok(Streams { stdin: None, stdout, stderr: Some(reader(stderr)?) })
-    } else {
-        let (their_stdin, stdin) = io::pipe()?;
-        command.stdin(their_stdin).stdout(their_stdout.try_clone()?).stderr(their_stdout);
-        Ok(Streams { stdin: Some(writer(stdin)?), stdout, stderr: None })
+    let mut streams = Streams { stdin: None, stdout: None, stderr: None };
+    command.stdin(Stdio::null());
+    if has_input {
+        let (theirs, ours) = io::pipe()?;
+        command.stdin(theirs);
+        streams.stdin = Some(writer(ours)?);
     }
+    let (ours, their_stdout) = io::pipe()?;
+    streams.stdout = Some(reader(ours)?);
+    if let Some(script) = &start.script {
+        let (ours, theirs) = io::pipe()?;
+        command.args(["-c", "--", script]).stderr(theirs);
+        streams.stderr = Some(reader(ours)?);
+    } else {
+        command.stderr(their_stdout.try_clone()?);
+    }
+    command.stdout(their_stdout);
+    Ok(streams)
 }
 
 fn open_terminal() -> io::Result<(OwnedFd, File)> {
