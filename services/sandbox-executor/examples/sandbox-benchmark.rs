@@ -1,7 +1,10 @@
 //! Times a command through `preflight serve` against a fresh bubblewrap for each, then opens 50 sandboxes at once
 //! and counts what they leave behind. Linux only, with `bwrap` on PATH.
 //!
-//! `cargo run --release -p preflight-sandbox-executor --example sandbox-benchmark -- target/release/preflight`
+//! ```sh
+//! cargo build --release --bin preflight --example sandbox-benchmark
+//! target/release/examples/sandbox-benchmark target/release/preflight
+//! ```
 
 use std::{
     error::Error,
