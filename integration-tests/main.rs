@@ -1,7 +1,10 @@
 //! Tests of the `preflight` binary as users run it.
 
+mod agentcore;
+mod agents;
 mod checker;
 mod cli;
+mod images;
 mod launcher;
 mod maxtext;
 mod rules;

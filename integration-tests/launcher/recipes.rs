@@ -48,7 +48,8 @@ fn each_entry_point_has_one_recipe_and_its_relatives_have_none() {
         ("/opt/NeMo/examples/nlp/language_modeling/megatron_gpt_pretraining.py", "nemo"),
         ("train.py", ""),
     ] {
-        let knows = |recipe: &&Recipe| recipe.matcher.programs.iter().any(|pattern| matches_whole(pattern, program));
+        let knows =
+            |recipe: &&Recipe| recipe.matcher.programs.iter().any(|pattern| matches_whole(pattern.as_str(), program));
         let names: Vec<_> = recipes.iter().filter(knows).map(|recipe| recipe.name.as_str()).collect();
         assert_eq!(names.join(" and "), expected, "{program}");
     }
@@ -71,7 +72,7 @@ fn proofs_find_the_training_loss() {
         ),
         ("nemo", "finished step 0 with loss LOSS"),
     ] {
-        let proof = Regex::new(&recipe(name).proof.unwrap().pattern).unwrap();
+        let proof = Regex::new(recipe(name).proof.unwrap().pattern.as_str()).unwrap();
         for loss in ["10.871", "1.087E+01", "nan"] {
             assert_eq!(&proof.captures(&line.replace("LOSS", loss)).expect(line)["loss"], loss);
         }
@@ -81,7 +82,8 @@ fn proofs_find_the_training_loss() {
 #[test]
 fn a_device_test_is_short_and_self_contained_and_starts_the_accelerator() {
     let code = recipe("device-test").matcher.code.unwrap();
-    let occurs = |pattern: &String, text: &str| Regex::new(pattern).unwrap().is_match(text);
+    let occurs =
+        |pattern: &preflight_core::recipe::Search, text: &str| Regex::new(pattern.as_str()).unwrap().is_match(text);
     let accepts = |text: &str| occurs(&code.needs, text) && !code.forbids.iter().any(|pattern| occurs(pattern, text));
     for text in [
         "import jax; print('devices:', jax.device_count())",

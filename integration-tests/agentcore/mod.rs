@@ -1,0 +1,1 @@
+//! The AgentCore sandbox, on a fake of AWS.

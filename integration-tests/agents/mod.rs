@@ -1,0 +1,1 @@
+//! The two agents, from transcripts and loopback models.

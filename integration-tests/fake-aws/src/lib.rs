@@ -1,0 +1,1 @@
+//! A fake of the AWS services that the AgentCore sandbox calls.

@@ -1,0 +1,1 @@
+//! Sandbox images: contexts, builders and ECR.

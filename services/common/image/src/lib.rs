@@ -1,0 +1,1 @@
+//! Builds a sandbox image and publishes it to ECR.

@@ -1,0 +1,1 @@
+//! Language models, budgets, and the loop that both agents run.
