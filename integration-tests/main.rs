@@ -4,6 +4,7 @@ mod agentcore;
 mod agents;
 mod checker;
 mod cli;
+mod deploy;
 mod images;
 mod launcher;
 mod maxtext;
