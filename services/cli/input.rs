@@ -94,9 +94,12 @@ pub fn parse_file<T>(path: &Path, parse: impl FnOnce(&str) -> std::result::Resul
     parsed().map_err(|failure| failure.concerning(title(path)))
 }
 
-/// One byte past the limit is enough for the input to be refused, however long it goes on.
+/// Reads no more than it takes to know that the input is too long.
 fn capped(reader: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     reader.take(yaml::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > yaml::MAX_BYTES {
+        return Err(io::Error::other(format!("it is larger than the limit of {} MiB", yaml::MAX_BYTES >> 20)));
+    }
     Ok(bytes)
 }
