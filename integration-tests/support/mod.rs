@@ -8,14 +8,12 @@
 //! assert!(preflight.run(&["library", "list"]).stdout.contains("maxtext"));
 //! ```
 
-#![allow(dead_code, unused_imports, reason = "until every suite has landed")]
-
 mod binary;
 mod server;
 
 use std::{fs, path::PathBuf};
 
-pub use binary::{Outcome, Preflight, Running};
+pub use binary::*;
 pub use server::Server;
 
 /// The path of a file in the repository, such as `testdata/maxtext-jobset.yaml`.
