@@ -164,7 +164,8 @@ pub fn a_shell_has_a_terminal_that_can_be_resized(backend: &Backend) {
         control.input("stty size; echo typed > file\n").await;
         until("31 97").await;
         control.resize(SandboxWindow { rows: 42, columns: 123 }).await;
-        control.input("(stty size; sleep 600)\n").await;
+        // One process, because a shell ignores an interrupt that its child has outrun.
+        control.input("perl -e 'print `stty size`; sleep 600'\n").await;
         until("42 123").await;
         control.input("\x03").await;
         until("^C").await;
