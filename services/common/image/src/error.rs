@@ -1,0 +1,41 @@
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use crate::MAX_IMAGE_BYTES;
+
+/// Why there is no image. Every caller that waited for one build gets a copy.
+#[derive(Clone, Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say what each means")]
+pub enum Error {
+    #[error("{flag} is {value:?}, but must be {expected}")]
+    Setting { flag: &'static str, value: String, expected: &'static str },
+    #[error("building with CodeBuild needs --agentcore-codebuild-role")]
+    NoCodeBuildRole,
+    #[error("{0} describes side services, but an AgentCore sandbox is one container; move it out of the context")]
+    Compose(PathBuf),
+    #[error("{0} has a name that Preflight needs for a file of its own; rename it")]
+    Reserved(PathBuf),
+    #[error("{0} is missing; add it, or name an image with --agentcore-image")]
+    NoDockerfile(PathBuf),
+    #[error("{0} must be a regular file, and not a link")]
+    NotRegular(PathBuf),
+    #[error("the name of {0} is not UTF-8; rename it, or list it in .dockerignore")]
+    Name(PathBuf),
+    #[error("{file}, line {line}: {reason}")]
+    Pattern { file: PathBuf, line: usize, reason: &'static str },
+    #[error("{0} holds more than the {MAX_IMAGE_BYTES} bytes that an image may; list what is not needed in .dockerignore")]
+    ContextTooLarge(PathBuf),
+    #[error("{0} changed after the image was named for its contents; try again")]
+    Changed(PathBuf),
+    #[error("{path}: {cause}")]
+    File { path: PathBuf, cause: Arc<io::Error> },
+}
+
+impl Error {
+    pub(crate) fn at<E: Into<io::Error>>(path: &Path) -> impl Fn(E) -> Self {
+        move |cause| Self::File { path: path.into(), cause: Arc::new(cause.into()) }
+    }
+}
