@@ -1,1 +1,27 @@
 //! A thin typed client for the AWS calls that the AgentCore sandbox makes.
+//!
+//! [`Aws`] signs and sends a [`Request`], on AWS's own crates for credentials, signing and event streams:
+//!
+//! ```ignore
+//! let aws = Aws::from_env(None).await?;
+//! let body = json!({ "repositoryName": "preflight" });
+//! let created: Value = aws.send(Request::rpc(ECR, "CreateRepository", &body).retry(Retry::IDEMPOTENT)).await?.json()?;
+//! ```
+
+mod client;
+mod clock;
+mod error;
+mod request;
+mod retry;
+pub mod service;
+mod signing;
+mod sts;
+
+pub use aws_credential_types::Credentials;
+pub use client::{Aws, Response};
+pub use clock::{Clock, SystemClock};
+pub use error::{Cause, Error};
+pub use http::Method;
+pub use request::{Request, encode};
+pub use retry::Retry;
+pub use sts::Identity;
