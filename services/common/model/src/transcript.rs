@@ -51,7 +51,7 @@ pub struct Reply {
 
 /// Providers sign their models' reasoning, and refuse a history in which it is missing or altered.
 #[derive(Debug, Clone, Default)]
-pub struct Original(pub(crate) Option<genai::chat::MessageContent>);
+pub struct Original(pub(crate) Option<Value>);
 
 /// The size of one model call.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
