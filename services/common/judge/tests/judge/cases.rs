@@ -1,0 +1,42 @@
+use preflight_core::verdict::Outcome;
+use serde::Deserialize;
+
+use crate::{
+    case::{Case, words},
+    run::Run,
+};
+
+#[derive(Deserialize)]
+struct Entry {
+    #[serde(flatten)]
+    case: Case,
+    code: Option<String>,
+}
+
+fn entries() -> Vec<Entry> {
+    serde_saphyr::from_str(include_str!("cases.yaml")).unwrap()
+}
+
+#[test]
+fn each_kind_of_failure_gets_its_outcome_blame_and_code() {
+    let mut wrong = Vec::new();
+    for Entry { case, code } in entries() {
+        let verdict = case.play();
+        let (outcome, blame) = words(&verdict);
+        let found = verdict.findings.first().map(|finding| finding.code.clone());
+        if outcome != case.verdict || blame != case.blame && !case.blame.is_empty() || found != code {
+            wrong.push(format!("{}: {outcome} {blame} {found:?}", case.id));
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn no_failure_in_a_log_passes_for_want_of_an_exit_code() {
+    let failures =
+        entries().into_iter().map(|entry| entry.case).filter(|it| it.place.is_empty() && it.verdict != "pass");
+    for case in failures {
+        let verdict = Run::running(case.platform(), 2).end(0, &case.sample, 0).finish().verdict();
+        assert_ne!(verdict.outcome, Outcome::Pass, "{}", case.id);
+    }
+}
