@@ -8,7 +8,7 @@ use preflight_core::{
     verdict::{Level, Outcome, Verdict},
 };
 use preflight_judge::{
-    Cause, Decision, Observations, Rules, Saved, chip_seconds, judge,
+    Cause, Observations, Rules, Saved, chip_seconds,
     observations::{Limits, Millis},
 };
 use preflight_proto::v1::{self, CheckResult, Entry, GetEntryRequest, RecordRunRequest, Usage, get_entry_request::Key};
@@ -207,12 +207,8 @@ impl Check {
         if saved.fingerprint != self.fingerprint() {
             return Err(status::invalid("this derivation and attempt were already used for another candidate"));
         }
-        let (seen, expected) = (&saved.observations, &self.verified.expectation);
-        let verdict = match judge(seen, expected) {
-            Decision::Done(verdict) => verdict,
-            Decision::Wait { .. } => Cause::Cancelled.verdict(Level::Hardware, ""),
-        };
-        Ok(Some(self.ran(report::verdict_with_hosts(&verdict, seen, expected), seen)))
+        let verdict = report::verdict_with_hosts(&saved.verdict(), &saved.observations, &saved.expectation);
+        Ok(Some(self.ran(verdict, &saved.observations)))
     }
 
     fn ran(&self, verdict: v1::Verdict, seen: &Observations) -> CheckResult {

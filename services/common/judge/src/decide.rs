@@ -64,6 +64,14 @@ pub struct Saved {
 impl Saved {
     /// The format that this version reads and writes.
     pub const FORMAT: u32 = 1;
+
+    /// The verdict on the run. One that was still undecided had been cancelled.
+    pub fn verdict(&self) -> Verdict {
+        match judge(&self.observations, &self.expectation) {
+            Decision::Done(verdict) => verdict,
+            Decision::Wait { because, .. } => Cause::Cancelled.verdict(Level::Hardware, &because),
+        }
+    }
 }
 
 /// Decides a run, or says why it cannot yet.

@@ -1,0 +1,104 @@
+//! Prints the checker's figures. They run small unless the variables say otherwise; build with `--release` to quote them.
+
+use std::{
+    env, fs,
+    sync::atomic::{AtomicU32, Ordering},
+    thread,
+    time::{Duration, Instant},
+};
+
+use preflight_testbed::{Gate, Options};
+
+use super::*;
+
+fn setting<T: std::str::FromStr>(name: &str, default: T) -> T {
+    env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} is malformed")))
+}
+
+fn peak_kilobytes(pid: u32) -> Option<u64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.trim().strip_suffix(" kB")?.parse().ok()
+}
+
+/// `BENCH_TOPOLOGY=16x16x16 BENCH_LOG_KB=10000` is 1,024 hosts that log 10 MB each, all at once.
+#[test]
+#[ignore = "slow"]
+fn memory_is_bounded_and_requests_grow_no_faster_than_hosts() {
+    let (topology, kilobytes) = (setting("BENCH_TOPOLOGY", "4x4x4".to_owned()), setting("BENCH_LOG_KB", 200u64));
+    let cluster = Cluster::start_with(&Options { fast: true });
+    let hosts = cluster.add_pool(&Pool::tpu("large", "tpu-v5p-slice", &topology)).len();
+    let line = "I0304 10:00:00.123456 140696611726592 input_pipeline.py:212] prefetched shard 00417 of 01024 in 3 ms\n";
+    let (all_up, arrived) = (Gate::new(), AtomicU32::new(0));
+    cluster.script(move |host| {
+        if arrived.fetch_add(1, Ordering::Relaxed) + 1 == host.hosts {
+            all_up.open();
+        }
+        Script::new().start().until(&all_up).repeat(line, kilobytes * 1000 / line.len() as u64).then(host.healthy())
+    });
+
+    let began = Instant::now();
+    let mut running = Preflight::new().on(&cluster).start_derive(&source_on("tpu-v5p-slice", &topology), &[]);
+    let mut peak = 0;
+    while !running.has_ended() {
+        peak = peak_kilobytes(running.pid()).unwrap_or(peak);
+        thread::sleep(Duration::from_millis(10));
+    }
+    running.wait().exits(0);
+    let (megabytes, requests) = (peak * 1024 / 1_000_000, cluster.requests().len());
+    println!("{hosts} hosts, {kilobytes} kB each: peak {megabytes} MB, {requests} API requests, {:.1?}", began.elapsed());
+    assert!(megabytes < 300 && requests <= 50 + 4 * hosts);
+}
+
+/// `BENCH_TOPOLOGY=16x16 BENCH_ROUNDS=5` is 64 hosts, at the control plane's stock rate limits.
+#[test]
+#[ignore = "slow"]
+fn time_to_a_verdict_against_the_baseline_and_the_floor() {
+    let (topology, rounds) = (setting("BENCH_TOPOLOGY", "4x4".to_owned()), setting("BENCH_ROUNDS", 1usize));
+    let cluster = Cluster::start();
+    let hosts = cluster.add_pool(&Pool::tpu("a", V5E, &topology)).len();
+    let (preflight, source) = (Preflight::new().on(&cluster), source_on(V5E, &topology));
+    let manifest = preflight.derive(&source, &["--level", "static"]).exits(0).derivation().preflight.unwrap().manifest;
+    let job = preflight_core::yaml::read(&manifest).unwrap().into_iter().find(|object| object["kind"] == "Job").unwrap();
+    let name = format!("job/{}", job["metadata"]["name"].as_str().unwrap());
+    let with_manifest = |verb| cluster.try_kubectl(&[verb, "-f", "-"], &manifest).unwrap();
+
+    let floor = || {
+        let (before, began) = (cluster.pods_run().len(), Instant::now());
+        cluster.post(&format!("/apis/batch/v1/namespaces/{}/jobs", cluster.namespace()), job.clone());
+        let ends = || cluster.pods_run().split_off(before).iter().filter_map(|pod| pod.ended).collect::<Vec<_>>();
+        eventually("every pod ends", || ends().len() == hosts);
+        cluster.kubectl(&["delete", &name]);
+        ends().into_iter().max().unwrap() - began
+    };
+    let baseline = || {
+        let began = Instant::now();
+        for _ in 0..2 {
+            with_manifest("apply");
+            cluster.kubectl(&["wait", "--for=condition=complete", "--timeout=5m", &name]);
+            cluster.kubectl(&["logs", &name]);
+            with_manifest("delete");
+        }
+        began.elapsed()
+    };
+    let ours = || {
+        let began = Instant::now();
+        preflight.derive(&source, &["--no-reuse"]).exits(0);
+        began.elapsed()
+    };
+
+    let mut times = [(); 3].map(|()| Vec::new());
+    for _ in 0..rounds {
+        for (times, measure) in times.iter_mut().zip([&floor as &dyn Fn() -> Duration, &baseline, &ours]) {
+            times.push(measure().as_secs_f64());
+            cluster.wait_until_empty();
+            // Lets the controllers' rate limiters fill again, so that each measure starts alike.
+            thread::sleep(Duration::from_secs(3));
+        }
+    }
+    let [floor, baseline, ours] = times.map(|mut times| {
+        times.sort_by(f64::total_cmp);
+        times[rounds / 2]
+    });
+    println!("{hosts} hosts, median of {rounds}: floor {floor:.2} s, baseline {baseline:.2} s, preflight {ours:.2} s");
+    println!("{:.2}x faster than the baseline, and {:.2}x the floor", baseline / ours, ours / floor);
+}
