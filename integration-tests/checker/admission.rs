@@ -10,7 +10,10 @@ fn the_admitted_level_creates_nothing() {
     let (cluster, preflight) = small();
     assert_eq!(preflight.derive(&source(), &["--level", "admitted"]).exits(0).verdict().level(), Level::Admitted);
     let creations: Vec<_> = cluster.requests().into_iter().filter(|request| request.verb == "create").collect();
-    assert!(creations.len() >= 4 && creations.iter().all(|request| request.uri.contains("dryRun=All")), "{creations:?}");
+    assert!(
+        creations.len() >= 4 && creations.iter().all(|request| request.uri.contains("dryRun=All")),
+        "{creations:?}"
+    );
     assert_eq!(preflight.library_files(), [""; 0]);
 }
 
@@ -26,7 +29,11 @@ fn a_namespace_that_would_refuse_the_pods_is_found_by_the_dry_run() {
 #[test]
 fn a_missing_service_account_says_nothing_about_the_job() {
     let (_cluster, preflight) = small();
-    is_inconclusive(preflight.derive(&source(), &["--service-account", "absent"]), Blame::Cluster, "NAMESPACE_NOT_READY");
+    is_inconclusive(
+        preflight.derive(&source(), &["--service-account", "absent"]),
+        Blame::Cluster,
+        "NAMESPACE_NOT_READY",
+    );
 }
 
 #[test]
@@ -69,13 +76,18 @@ fn a_denial_fails_but_a_webhook_or_an_api_server_that_is_down_judges_nothing() {
     let preflight = Preflight::new().on(&cluster);
     let admitted = || preflight.derive(&source(), &["--level", "admitted"]);
     let await_effect = |code: &str| eventually(code, || admitted().stdout.contains(code));
-    let rules = json!([{"apiGroups": ["batch"], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["jobs"]}]);
+    let rules =
+        json!([{"apiGroups": ["batch"], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["jobs"]}]);
     let apply = |kind: &str, field: &str, value| {
         let object = json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "strict"}, field: value});
         cluster.apply(&object.to_string());
     };
 
-    apply("ValidatingAdmissionPolicy", "spec", json!({"matchConstraints": {"resourceRules": rules}, "validations": [{"expression": "false"}]}));
+    apply(
+        "ValidatingAdmissionPolicy",
+        "spec",
+        json!({"matchConstraints": {"resourceRules": rules}, "validations": [{"expression": "false"}]}),
+    );
     apply("ValidatingAdmissionPolicyBinding", "spec", json!({"policyName": "strict", "validationActions": ["Deny"]}));
     await_effect("ADMISSION_DENIED");
     fails(admitted(), Blame::Workload, "ADMISSION_DENIED");

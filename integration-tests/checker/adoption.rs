@@ -1,6 +1,8 @@
 //! A repeated Check finds the run that the first one made.
 
-use preflight_proto::v1::{CancelCheckRequest, CheckRequest, CheckResult, DescribeClusterRequest, check_response::Update};
+use preflight_proto::v1::{
+    CancelCheckRequest, CheckRequest, CheckResult, DescribeClusterRequest, check_response::Update,
+};
 use preflight_rpc::{Channel, CheckerClient, Credentials, Token};
 use preflight_testbed::{Gate, process::block_on};
 
@@ -9,14 +11,22 @@ use crate::support::Server;
 
 /// Must be called on a runtime.
 fn connect(server: &Server) -> impl FnOnce() -> CheckerClient + use<> {
-    let credentials = Credentials { token: Token::parse(&server.token).unwrap(), authority: None, allow_plaintext: false };
+    let credentials =
+        Credentials { token: Token::parse(&server.token).unwrap(), authority: None, allow_plaintext: false };
     let url = server.url();
     move || Channel::remote(&url, &credentials).unwrap().checker()
 }
 
 fn request(preflight: &Preflight) -> CheckRequest {
-    let candidate_manifest = preflight.derive(&source(), &["--level", "static"]).derivation().preflight.unwrap().manifest;
-    CheckRequest { derivation_id: "d1".into(), attempt: 1, source_manifest: source(), candidate_manifest, ..Default::default() }
+    let candidate_manifest =
+        preflight.derive(&source(), &["--level", "static"]).derivation().preflight.unwrap().manifest;
+    CheckRequest {
+        derivation_id: "d1".into(),
+        attempt: 1,
+        source_manifest: source(),
+        candidate_manifest,
+        ..Default::default()
+    }
 }
 
 fn check(server: &Server, request: &CheckRequest) -> CheckResult {

@@ -45,7 +45,10 @@ fn memory_is_bounded_and_requests_grow_no_faster_than_hosts() {
     }
     running.wait().exits(0);
     let (megabytes, requests) = (peak * 1024 / 1_000_000, cluster.requests().len());
-    println!("{hosts} hosts, {kilobytes} kB each: peak {megabytes} MB, {requests} API requests, {:.1?}", began.elapsed());
+    println!(
+        "{hosts} hosts, {kilobytes} kB each: peak {megabytes} MB, {requests} API requests, {:.1?}",
+        began.elapsed()
+    );
     assert!(megabytes < 300 && requests <= 50 + 4 * hosts);
 }
 
@@ -58,7 +61,8 @@ fn time_to_a_verdict_against_the_baseline_and_the_floor() {
     let hosts = cluster.add_pool(&Pool::tpu("a", V5E, &topology)).len();
     let (preflight, source) = (Preflight::new().on(&cluster), source_on(V5E, &topology));
     let manifest = preflight.derive(&source, &["--level", "static"]).exits(0).derivation().preflight.unwrap().manifest;
-    let job = preflight_core::yaml::read(&manifest).unwrap().into_iter().find(|object| object["kind"] == "Job").unwrap();
+    let job =
+        preflight_core::yaml::read(&manifest).unwrap().into_iter().find(|object| object["kind"] == "Job").unwrap();
     let name = format!("job/{}", job["metadata"]["name"].as_str().unwrap());
     let with_manifest = |verb| cluster.try_kubectl(&[verb, "-f", "-"], &manifest).unwrap();
 

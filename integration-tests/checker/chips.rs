@@ -32,7 +32,8 @@ fn ctrl_c_gives_the_chips_back_and_deletes_only_what_we_made() {
 fn after_kill_9_the_objects_own_deadlines_give_the_chips_back() {
     let (cluster, preflight) = small();
     cluster.script(|_| busy());
-    let running = preflight.start_derive(&source(), &["--queue-timeout", "5s", "--start-timeout", "5s", "--run-timeout", "10s"]);
+    let running =
+        preflight.start_derive(&source(), &["--queue-timeout", "5s", "--start-timeout", "5s", "--run-timeout", "10s"]);
     await_running(&cluster, 4);
     let dependents = || [cluster.list("services"), cluster.list("configmaps")].concat();
     eventually("the dependents have an owner", || {
@@ -56,7 +57,8 @@ fn the_sweep_removes_an_expired_orphan_and_nothing_else() {
         let annotations = json!({"preflight.internal/lifetime-seconds": "-1000"});
         let metadata = json!({"name": name, "labels": labels, "annotations": annotations});
         let spec = json!({"suspend": true, "template": {"spec": pod}});
-        cluster.apply(&json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}).to_string());
+        cluster
+            .apply(&json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}).to_string());
     };
     suspended("orphan", json!({"preflight.internal/run": "orphan", "preflight.internal/derivation": "0"}));
     suspended("by-hand", json!({"preflight.internal/run": "by-hand"}));

@@ -5,6 +5,7 @@ mod adoption;
 mod benchmarks;
 mod chips;
 mod docs;
+mod kinds;
 mod logs;
 mod placement;
 mod reuse;
@@ -20,7 +21,8 @@ use crate::support::{self, Preflight};
 const V5E: &str = "tpu-v5-lite-podslice";
 const IMAGE: &str = "registry.example/maxtext:nightly";
 const PINNED: &str = "registry.example/maxtext@sha256:7d9c1f0b6a5e4d3c2b1a09f8e7d6c5b4a39281706f5e4d3c2b1a09f8e7d6c5b4";
-const TRACEBACK: &str = "Traceback (most recent call last):\n  File \"train.py\", line 12, in <module>\nKeyError: 'labels'";
+const TRACEBACK: &str =
+    "Traceback (most recent call last):\n  File \"train.py\", line 12, in <module>\nKeyError: 'labels'";
 
 /// A MaxText JobSet of two slices.
 fn source_on(accelerator: &str, topology: &str) -> String {
@@ -33,7 +35,8 @@ fn source_on(accelerator: &str, topology: &str) -> String {
     });
     let job = json!({"parallelism": hosts, "completions": hosts, "backoffLimit": 0, "template": {"spec": pod}});
     let spec = json!({"replicatedJobs": [{"name": "slice", "replicas": 2, "template": {"spec": job}}]});
-    json!({"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet", "metadata": {"name": "pretrain"}, "spec": spec}).to_string()
+    json!({"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet", "metadata": {"name": "pretrain"}, "spec": spec})
+        .to_string()
 }
 
 /// Four hosts a slice.
@@ -84,7 +87,11 @@ fn healthy_but_for_squatters(host: &Host) -> Script {
 fn ends(ended: support::Outcome, outcome: Outcome, blame: Blame, code: &str) -> Derivation {
     let derivation = ended.exits(if outcome == Outcome::Fail { 1 } else { 3 }).derivation();
     let verdict = derivation.verdict.as_ref().unwrap();
-    assert_eq!((verdict.outcome(), verdict.blame(), &*verdict.findings[0].code), (outcome, blame, code), "{verdict:#?}");
+    assert_eq!(
+        (verdict.outcome(), verdict.blame(), &*verdict.findings[0].code),
+        (outcome, blame, code),
+        "{verdict:#?}"
+    );
     derivation
 }
 

@@ -25,8 +25,11 @@ fn a_pool_that_is_partly_in_use_is_avoided_or_waited_for() {
     squat(&cluster, "in-a", &pools[0][1]);
     cluster.kubectl(&["cordon", &pools[3][0]]);
     let container = json!({"name": "squatter", "image": "busy", "resources": {"limits": {"google.com/tpu": 4}}});
-    let spec = json!({"template": {"spec": {"nodeName": pools[1][0], "restartPolicy": "Never", "containers": [container]}}});
-    cluster.apply(&json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "in-b"}, "spec": spec}).to_string());
+    let spec =
+        json!({"template": {"spec": {"nodeName": pools[1][0], "restartPolicy": "Never", "containers": [container]}}});
+    cluster.apply(
+        &json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "in-b"}, "spec": spec}).to_string(),
+    );
     await_running(&cluster, 2);
 
     let preflight = Preflight::new().on(&cluster);

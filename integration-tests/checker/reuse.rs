@@ -16,7 +16,10 @@ fn a_pass_is_reused_only_while_nothing_can_have_changed() {
         derivation.reused
     };
 
-    assert_eq!([reused(&source(), &[]), reused(&source(), &[]), reused(&source(), &["--trust-tags"])], [false, false, true]);
+    assert_eq!(
+        [reused(&source(), &[]), reused(&source(), &[]), reused(&source(), &["--trust-tags"])],
+        [false, false, true]
+    );
     let pinned = source().replace(IMAGE, PINNED);
     assert_eq!([reused(&pinned, &[]), reused(&pinned.replace("steps=9000", "steps=5"), &[])], [false, true]);
     std::thread::sleep(std::time::Duration::from_secs(1));

@@ -98,7 +98,9 @@ fn a_host_killed_for_memory_is_blamed_and_not_the_peers_that_echo_it() {
 #[test]
 fn preemption_is_never_a_failed_job() {
     let (cluster, preflight) = small();
-    on_one_host(&cluster, |_| Script::new().log("compiling").condition("DisruptionTarget", "PreemptionByScheduler", "").delete_pod());
+    on_one_host(&cluster, |_| {
+        Script::new().log("compiling").condition("DisruptionTarget", "PreemptionByScheduler", "").delete_pod()
+    });
     is_inconclusive(preflight.derive(&source(), &[]), Blame::Capacity, "PREEMPTED");
 }
 
@@ -118,7 +120,11 @@ fn a_lost_node_is_never_a_failed_job() {
 fn what_keeps_a_pod_from_starting_is_named() {
     let (cluster, preflight) = small();
     let cases = [
-        (Script::new().waiting("ErrImagePull", "failed to resolve reference: not found"), Blame::Workload, "IMAGE_NOT_FOUND"),
+        (
+            Script::new().waiting("ErrImagePull", "failed to resolve reference: not found"),
+            Blame::Workload,
+            "IMAGE_NOT_FOUND",
+        ),
         (
             Script::new().event("FailedMount", "configmap \"tokenizer\" not found").waiting("ContainerCreating", ""),
             Blame::Derivation,
@@ -136,7 +142,9 @@ fn what_keeps_a_pod_from_starting_is_named() {
 #[test]
 fn running_out_of_memory_after_dropping_dcn_fsdp_is_the_derivations_fault() {
     let (cluster, preflight) = small();
-    on_one_host(&cluster, |_| Script::new().log("XlaRuntimeError: RESOURCE_EXHAUSTED: Ran out of memory in memory space hbm").exit(1));
+    on_one_host(&cluster, |_| {
+        Script::new().log("XlaRuntimeError: RESOURCE_EXHAUSTED: Ran out of memory in memory space hbm").exit(1)
+    });
     let sharded = source().replace("steps=9000", "steps=9000 dcn_fsdp_parallelism=2 dcn_data_parallelism=1");
     fails(preflight.derive(&sharded, &[]), Blame::Derivation, "DEVICE_OUT_OF_MEMORY");
     fails(preflight.derive(&source(), &[]), Blame::Workload, "DEVICE_OUT_OF_MEMORY");

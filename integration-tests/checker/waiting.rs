@@ -9,8 +9,10 @@ fn homeless() -> String {
 
 fn tell_of_a_pod(cluster: &Cluster, reason: &str, message: &str) {
     eventually("a pod exists", || !cluster.list("pods").is_empty());
-    let pod = json!({"kind": "Pod", "namespace": cluster.namespace(), "name": cluster.list("pods")[0]["metadata"]["name"]});
-    let event = json!({"metadata": {"generateName": "said-"}, "involvedObject": pod, "reason": reason, "message": message});
+    let pod =
+        json!({"kind": "Pod", "namespace": cluster.namespace(), "name": cluster.list("pods")[0]["metadata"]["name"]});
+    let event =
+        json!({"metadata": {"generateName": "said-"}, "involvedObject": pod, "reason": reason, "message": message});
     cluster.post(&format!("/api/v1/namespaces/{}/events", cluster.namespace()), event);
 }
 
@@ -32,7 +34,8 @@ fn a_request_larger_than_every_matching_node_fails() {
 #[test]
 fn a_stock_out_is_waited_through_and_the_wait_says_why() {
     let cluster = Cluster::shared();
-    let running = Preflight::new().on(&cluster).start_derive(&source_on("tpu-v6e-slice", "4x8"), &["--no-node-timeout", "10m"]);
+    let running =
+        Preflight::new().on(&cluster).start_derive(&source_on("tpu-v6e-slice", "4x8"), &["--no-node-timeout", "10m"]);
     tell_of_a_pod(&cluster, "FailedScaleUp", "Node scale up failed: GCE out of resources.");
     eventually("the wait is explained", || running.stderr().contains("out of resources"));
     cluster.add_pool(&Pool::tpu("late", "tpu-v6e-slice", "4x8"));
@@ -56,7 +59,8 @@ fn part_of_a_gang_is_not_held_past_the_start_timeout() {
     let cluster = Cluster::shared();
     cluster.add_pool(&Pool::tpu("short", "tpu-v4-podslice", "2x2x4").hosts(3));
     cluster.script(|_| busy());
-    let ended = Preflight::new().on(&cluster).derive(&source_on("tpu-v4-podslice", "2x2x4"), &["--start-timeout", "3s"]);
+    let ended =
+        Preflight::new().on(&cluster).derive(&source_on("tpu-v4-podslice", "2x2x4"), &["--start-timeout", "3s"]);
     let verdict = ended.exits(3).verdict();
     assert_eq!((verdict.blame(), cluster.pods_run().len()), (Blame::Capacity, 3), "{verdict:#?}");
     assert_no_chips_held(&cluster);
@@ -67,6 +71,8 @@ fn a_timeout_is_inconclusive_unless_a_log_shows_a_known_hang() {
     let (cluster, preflight) = small();
     cluster.script(|_| busy());
     is_inconclusive(preflight.derive(&source(), &["--run-timeout", "2s"]), Blame::Unspecified, "RUN_TIMEOUT");
-    on_one_host(&cluster, |_| Script::new().log("UserWarning: TPU backend initialization is taking more than 60.0 seconds.").hang());
+    on_one_host(&cluster, |_| {
+        Script::new().log("UserWarning: TPU backend initialization is taking more than 60.0 seconds.").hang()
+    });
     fails(preflight.derive(&source(), &["--run-timeout", "8s"]), Blame::Workload, "HANG");
 }

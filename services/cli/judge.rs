@@ -61,7 +61,11 @@ fn read(path: &Path) -> Result<Saved> {
     let saved: Saved = serde_json::from_slice(&bytes)
         .map_err(|error| Failure::usage(format!("these are not a run's saved observations: {error}")))?;
     if saved.format != Saved::FORMAT {
-        return Err(Failure::usage(format!("its format is {}, and this version reads {}", saved.format, Saved::FORMAT)));
+        return Err(Failure::usage(format!(
+            "its format is {}, and this version reads {}",
+            saved.format,
+            Saved::FORMAT
+        )));
     }
     Ok(saved)
 }

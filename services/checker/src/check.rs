@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use kube::{ResourceExt, api::DynamicObject};
 use preflight_core::{
-    Verified, labels,
+    Verified,
     verdict::{Level, Outcome, Verdict},
 };
 use preflight_judge::{
@@ -16,7 +16,6 @@ use preflight_rpc::{
     convert::{self, RunOptions},
     status,
 };
-use serde_json::Value;
 use tonic::{Code, Status};
 
 use crate::{
@@ -26,7 +25,6 @@ use crate::{
     cluster::Cluster,
     flights::Flight,
     follow::Follower,
-    nodes,
     objects::{Chosen, Plan, holds_chips},
     placement::{self, Placement},
     report,
@@ -221,8 +219,7 @@ impl Check {
     /// Where a multi-host TPU gang may go now. Without the right to see nodes or pods, its own affinity must do.
     async fn place(&self, plan: &Plan) -> Placement {
         let hosts = self.verified.shape.hosts_per_slice;
-        let on_tpus = |template: &Value| nodes::request(&template["spec"], labels::TPU_RESOURCE) > 0.0;
-        let Some(template) = plan.templates().into_values().find(on_tpus).filter(|_| hosts > 1) else {
+        let Some(template) = plan.one_pool_template() else {
             return Placement::Avoid(Vec::new());
         };
         let (busy, _) = tokio::join!(placement::busy_nodes(&self.cluster.namespace), self.cluster.nodes());
@@ -281,6 +278,7 @@ impl Check {
             nonce: run.plan.chosen.nonce.clone(),
             salt: run.plan.chosen.salt,
             limits: self.limits(),
+            one_pool: run.plan.one_pool_template().is_some(),
             queued_at: created_at.filter(|_| run.adopted).map_or(queued_at, |at| at.min(queued_at)),
             earlier_step_seconds: entry
                 .runs

@@ -3,6 +3,7 @@
 use std::{
     collections::{HashMap, VecDeque},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
 };
 
 use futures::Stream;
@@ -16,6 +17,8 @@ use tonic::Status;
 
 /// How many ended runs, and how many cancellations, are remembered for callers that come late.
 const REMEMBERED: usize = 256;
+/// Progress is repeated this often, so that an hour in a queue does not look like a dead stream.
+const HEARTBEAT: Duration = Duration::from_secs(3);
 
 /// One hardware check.
 pub(crate) struct Flight {
@@ -28,6 +31,7 @@ pub(crate) struct Flight {
 #[derive(Default)]
 struct State {
     progress: Option<Progress>,
+    told: Option<Instant>,
     result: Option<Result<CheckResult, Status>>,
     /// The run names of those who want it. The first is charged for it.
     seats: Vec<String>,
@@ -35,7 +39,14 @@ struct State {
 
 impl Flight {
     pub(crate) fn tell(&self, progress: Progress) {
-        self.state.send_if_modified(|state| state.progress.replace(progress.clone()) != Some(progress));
+        self.state.send_if_modified(|state| {
+            let is_news =
+                state.progress.as_ref() != Some(&progress) || state.told.is_none_or(|at| at.elapsed() >= HEARTBEAT);
+            if is_news {
+                (state.progress, state.told) = (Some(progress), Some(Instant::now()));
+            }
+            is_news
+        });
     }
 
     /// Ends once nobody wants the check any more.

@@ -6,6 +6,7 @@ mod admission;
 mod api;
 mod check;
 mod cluster;
+mod connect;
 mod flights;
 mod follow;
 mod logs;
@@ -24,6 +25,7 @@ mod watch;
 
 use std::{path::PathBuf, sync::Arc};
 
+pub use connect::connect;
 use preflight_core::settings::Operator;
 use preflight_rpc::LibraryClient;
 pub use report::verdict_with_hosts;
@@ -35,7 +37,7 @@ use crate::{cluster::Cluster, flights::Flights};
 pub struct Config {
     /// The operator's choices.
     pub operator: Operator,
-    /// With none, only the static level can be checked.
+    /// With none, only the static level can be checked. Make it with [`connect`].
     pub cluster: Option<kube::Client>,
     /// Where each run's observations are kept, as `RUN.json`. With none they are not kept.
     pub observations: Option<PathBuf>,

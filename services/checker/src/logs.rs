@@ -179,7 +179,7 @@ impl Reader {
             .await;
         };
         let mut stream = pin!(tokio::select! {
-            stream = self.api.log_stream(&self.pod, params) => stream.map_err(Break::Call)?,
+            stream = api::bounded(self.api.log_stream(&self.pod, params)) => stream.map_err(Break::Call)?,
             () = given_up() => return Err(Break::Stream),
         });
         each(&[])?;

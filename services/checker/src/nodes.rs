@@ -7,7 +7,7 @@ use preflight_core::labels;
 use preflight_judge::observations::Supply;
 use serde_json::Value;
 
-use crate::objects::{items, text};
+use crate::objects::{holds_chips, items, text};
 
 pub(crate) const CHIPS: [&str; 2] = [labels::TPU_RESOURCE, labels::GPU_RESOURCE];
 /// Taints that Kubernetes, GKE or an autoscaler puts on a node for a time.
@@ -164,11 +164,17 @@ pub(crate) fn pools_for<'a>(nodes: &'a Nodes, spec: &Value) -> BTreeMap<&'a str,
     pools
 }
 
-/// The nodes that pods like this one could use. A TPU gang must find its room in one pool.
+/// Whether the pod must share a pool with the rest of its gang. A slice that is formed on demand may span several.
+pub(crate) fn needs_one_pool(spec: &Value) -> bool {
+    let terms = items(&spec["affinity"]["podAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]);
+    holds_chips(spec) && terms.iter().any(|term| term["topologyKey"] == labels::NODE_POOL)
+}
+
+/// The nodes that pods like this one could use.
 pub(crate) fn supply(nodes: &Nodes, spec: &Value, since: u64) -> Supply {
     let pools = pools_for(nodes, spec);
     let rooms = pools.values().map(|pool| pool.iter().map(|(_, node)| node.room(spec)).fold(0, u32::saturating_add));
-    let room = rooms.reduce(if request(spec, labels::TPU_RESOURCE) > 0.0 { u32::max } else { u32::saturating_add });
+    let room = rooms.reduce(if needs_one_pool(spec) { u32::max } else { u32::saturating_add });
     let need: f64 = CHIPS.iter().map(|resource| request(spec, resource)).sum();
     let short = pools.values().flat_map(|pool| {
         let usual = pool.iter().map(|(_, node)| node.chips().max(node.installed_chips)).fold(0.0, f64::max);
@@ -208,6 +214,7 @@ pub(crate) mod tests {
         json!({
             "nodeSelector": {labels::TPU_ACCELERATOR: "tpu-v6e-slice"},
             "containers": [{"resources": {"limits": {labels::TPU_RESOURCE: 4}}}],
+            "affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": labels::NODE_POOL}]}},
         })
     }
 

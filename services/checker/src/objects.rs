@@ -94,6 +94,11 @@ impl Plan {
         self.workload.types.as_ref().map_or("", |types| &types.kind)
     }
 
+    /// The template of the pods that must share one node pool, if any must.
+    pub(crate) fn one_pool_template(&self) -> Option<Value> {
+        self.templates().into_values().find(|template| crate::nodes::needs_one_pool(&template["spec"]))
+    }
+
     /// The pod templates, by role.
     pub(crate) fn templates(&self) -> BTreeMap<String, Value> {
         let mut templates = BTreeMap::new();

@@ -14,7 +14,7 @@ use crate::{
     objects::{holds_chips, text},
 };
 
-const JOB_LABEL: &str = "batch.kubernetes.io/job-name";
+const JOB_LABEL: &str = "job-name";
 
 /// The nodes whose chips are held, each with whether a Job's pod holds them.
 pub(crate) type Busy = BTreeMap<String, bool>;

@@ -86,10 +86,11 @@ pub(crate) async fn adopt(
     let failed = |error| api::obstacle(&error, expected);
     // The server fills in defaults and webhooks add their own, so only its own rendering of the plan is comparable.
     let mut twin = plan.workload.clone();
-    twin.metadata.name = Some(format!("t{}", &plan.name[1..]));
+    let name = workload.name_any();
+    twin.metadata.name = Some(name.replacen("preflight", "rehearsal", 1));
     let twin = dry_run(namespace, &twin).await.map_err(failed)?;
     let same_maker = workload.labels().get(MADE_FOR) == plan.workload.labels().get(MADE_FOR);
-    if !same_maker || comparable(&twin, &plan.name) != comparable(&workload, &plan.name) {
+    if !same_maker || comparable(&twin, &name) != comparable(&workload, &name) {
         return Err(taken(&workload));
     }
     let mut dependents = Vec::new();

@@ -30,7 +30,7 @@
   matches:
     - 'observed errors are: \[[^\]]*(Hardware|Network|Power)'
     - 'SLICE_FAILURE_(CHIP_DRIVER|FLAPPING_TASK)_ERROR|BAD_TPU_CHIP|FAULTY_NETWORK_LINK|DATA_CORRUPTION\b'
-    - '(?i)\bICI\b.{0,40}(link|resiliency).{0,40}\b(down|fail|error|fatal)|\bICI (failure|fatal error)'
+    - '(?i)\bICI\b.{0,40}(link|resiliency).{0,40}\b(down|failed|failure|error|fatal)\b|\bICI (failure|fatal error)'
     - '(?i)uncorrectable (ECC|NVLink|HBM|memory) error|double.bit ECC error|GPU (has )?fallen off the bus|GPU is lost'
     - 'CUDA_ERROR_(ECC_UNCORRECTABLE|NVLINK_UNCORRECTABLE|CONTAINED)|cudaError(ECC|Nvlink)Uncorrectable'
     - 'Invalid access of peer GPU memory over nvlink|Unable to determine the device handle for GPU|GPU requires reset'
@@ -42,14 +42,13 @@
   matches:
     - '/dev/(vfio|accel)\S*.{0,20}(Device or resource busy|Operation not permitted)|Couldn.t open iommu group'
     - 'busy or unavailable|CUDA_ERROR_DEVICE_UNAVAILABLE'
-- means: {cause: DRIVER_FAULT, force: fatal, only: gpu, any_severity: true}
+# No more than suspect, since a launcher or a head that has no GPU says the same.
+- means: {cause: DRIVER_FAULT, force: suspect, only: gpu, any_severity: true}
   matches:
     - 'driver version is insufficient|NVIDIA driver on your system is too old|Found no NVIDIA driver'
     - 'Driver/library version mismatch|Failed to initialize NVML|NVIDIA-SMI has failed'
     - 'system not yet initialized|unsupported display driver|forward compatibility was attempted'
     - 'CUDA_ERROR_(SYSTEM_NOT_READY|SYSTEM_DRIVER_MISMATCH|COMPAT_NOT_SUPPORTED)|CUDA (unknown error|driver initialization failed)'
-- means: {cause: DRIVER_FAULT, force: suspect, only: gpu}
-  matches:
     - 'failed call to cuInit|CUDA_ERROR_NO_DEVICE|no CUDA-capable device|No CUDA GPUs are available|No visible GPU devices'
     - 'libcuda\.so\S* cannot open|libnvidia-ml\.so\S* cannot open'
 
@@ -57,6 +56,7 @@
 - means: {cause: NON_FINITE_LOSS, force: fatal, any_severity: true}
   matches:
     - '(?i)(^|[^\w-])(train(ing)?[_/]|lm_|total_|avg_|reduced_train_)?loss["\x27]?\s*[:=]\s*["\x27]?(tensor\(|Array\()?[-+]?(nan|inf|infinity)\b'
+    - '(?i)[:,|] (train )?loss (nan|-?inf)(,| \||$)'
     - 'Aborting training due to (NaN|Inf)|found NaN in local (forward loss|grad norm)|Unexpected result (nan|inf)'
 - means: {cause: NON_FINITE_LOSS, force: suspect}
   matches:
@@ -73,6 +73,9 @@
     - '(^|[ :])MemoryError(:|$)|_ArrayMemoryError|std::bad_alloc|DefaultCPUAllocator: (can.t allocate|not enough)'
     - 'ray\.exceptions\.OutOfMemoryError|killed due to (the node running low on memory|memory pressure)'
     - 'DataLoader worker .* killed by signal: Killed'
+# An allocator that tries again with less.
+- means: {cause: DEVICE_OUT_OF_MEMORY, force: explains}
+  matches: ['failed to allocate .* from device|ran out of memory trying to allocate']
 - means: {cause: DEVICE_OUT_OF_MEMORY, force: fatal}
   matches:
     - 'Ran out of memory in memory space|Exceeded (hbm|vmem|smem) capacity|exceeded scoped vmem limit'
@@ -80,7 +83,7 @@
     - 'Compile(Time)?\w*Oom|Runtime(Buffer|Program)AllocationFailure'
     - 'OutOfMemoryError: |CUDA out of memory|CUDA error: out of memory|Cuda failure \d* ?.out of memory'
 - means: {cause: DEVICE_OUT_OF_MEMORY, force: explains}
-  matches: ['CUDA_ERROR_OUT_OF_MEMORY|CU(BLAS|DNN)_STATUS_ALLOC_FAILED|ran out of memory trying to allocate|Failed to CUDA calloc']
+  matches: ['CUDA_ERROR_OUT_OF_MEMORY|CU(BLAS|DNN)_STATUS_ALLOC_FAILED|Failed to CUDA calloc']
 - means: {cause: HOST_OUT_OF_MEMORY, force: explains}
   matches: ['Cannot allocate memory$']
 - means: {cause: STORAGE_FULL, force: explains}
@@ -97,7 +100,7 @@
     - 'undefined symbol: |GLIBC(XX)?_[\d.]+. not found|numpy\.dtype size changed|compiled using NumPy 1\.x'
     - 'Loaded runtime CuDNN library|cuDNN version incompatib|CUDAMismatchException|detected CUDA version .* mismatches'
     - 'Descriptors can ?not be created directly|incompatible Protobuf|is not compatible with the current PyTorch'
-    - 'Unknown flags? in (XLA_FLAGS|LIBTPU_INIT_ARGS)'
+    - 'named symbol not found|invalid device function|Unknown flags? in (XLA_FLAGS|LIBTPU_INIT_ARGS)'
 - means: {cause: WRONG_PLATFORM, force: fatal, any_severity: true}
   matches:
     - '(?i)(TPU|GPU) may be present on this machine.*falling back to cpu|No GPU/TPU found, falling back to CPU'
@@ -112,7 +115,7 @@
 - means: {cause: KERNEL_FAULT, force: fatal}
   matches:
     - 'observed errors are: \[User|halted prematurely|[Cc]ore halted unexpectedly|unexpected (leader|peer) shows up in the launch group'
-    - 'illegal memory access|device-side assert|an illegal instruction was|misaligned address'
+    - 'illegal memory access|unspecified launch failure|device-side assert|an illegal instruction was|misaligned address'
     - 'CUDA_ERROR_(ILLEGAL_ADDRESS|ILLEGAL_INSTRUCTION|MISALIGNED_ADDRESS|ASSERT)|CUDA error: invalid (device ordinal|configuration)'
     - 'Detected mismatch between collectives|ncclInvalid(Usage|Argument)'
 - means: {cause: COMPILE_FAILED, force: fatal}
@@ -154,12 +157,18 @@
     - 'ORTE was unable to reliably start|ORTE does not know how to route'
 - means: {cause: GANG_NEVER_FORMED, force: explains}
   matches:
-    - 'CoordinationService/RegisterTask|Barrier timed out.*(Wait_for_all_tasks_to_register|Init)|GetKeyValue\(\) timed out'
+    - 'CoordinationService/RegisterTask|Barrier timed out.*(Wait_for_all_tasks_to_register|PjRT_Client_Connect|Init)|GetKeyValue\(\) timed out'
     - 'ssh: (Could not resolve hostname|connect to host)|socket(Start|Poll)Connect'
 - means: {cause: COLLECTIVE_TIMEOUT, force: fatal}
   matches:
     - 'Watchdog caught collective operation timeout|watchdog got stuck|Timed out waiting \d+ms for (send|recv) operation'
     - 'Termination timeout for .* exceeded|MegaScale Debug.*hang'
+- means: {cause: COLLECTIVE_TIMEOUT, force: explains}
+  matches: ['DEADLINE_EXCEEDED: Barrier timed out|wait timeout after \d+ms, keys|Socket Timeout']
+- means: {cause: FABRIC_ERROR, force: fatal}
+  matches: ['Got completion .*with (error|status)|Got async (fatal )?event ?:? (port error|local catastrophic)']
+- means: {cause: FABRIC_ERROR, force: explains}
+  matches: ['NCCL WARN .*(ibv_\w+ failed|[Nn]o socket interface found|Failed to initialize any NET plugin)']
 - means: {cause: TERMINATED, force: fatal, any_severity: true}
   matches:
     - 'Training stopped: .*(SIGTERM|termination signal|[Pp]reempt)|SIGTERM caught at|Received \S+ death signal'
@@ -168,16 +177,17 @@
   matches:
     - 'JAX distributed service detected fatal errors|stopped sending heartbeats|Polled an error from coordination service'
     - 'another task died|Shutdown barrier (has )?failed|SLICE_FAILURE_(WORKER_UNAVAILABLE|SW_INJECT_ERROR)'
+    - 'coordinator detected missing heartbeats|Coordination (service )?agent is (set to|in) ERROR|heartbeat timeout\. This indicates'
     - 'ncclRemoteError|remote process exited|NCCL communicator was aborted|RendezvousClosedError'
     - '[Gg]loo.*Connection (closed|reset) by peer|dump signal from another rank'
 - means: {cause: PEER_LOST, force: explains}
   matches:
     - 'Connection (closed|reset) by (remote )?peer|Socket closed|Broken pipe|failed to recv, got 0 bytes|Failed to recv'
     - 'NodeDiedError|node (has died|was terminated)|failed to connect to all addresses'
-- means: {cause: FABRIC_ERROR, force: fatal}
-  matches: ['nccl(System|Internal|UnhandledCuda)Error|NCCL (error in|operation \S+ failed)|Got completion .*with (error|status)']
-- means: {cause: FABRIC_ERROR, force: explains}
-  matches: ['NCCL WARN .*(ibv_\w+ failed|NET/|[Nn]o socket interface found)|unspecified launch failure']
+- means: {cause: COLLECTIVE_FAILED, force: fatal}
+  matches: ['nccl(System|Internal|UnhandledCuda)Error|NCCL (error in|operation .* failed)']
+- means: {cause: COLLECTIVE_FAILED, force: explains}
+  matches: ['NCCL WARN NET/']
 - means: {cause: RUNTIME_INIT_FAILED, force: fatal, only: tpu}
   matches:
     - 'TPU initialization failed|Failed to initialize TPU|Unable to initialize backend .tpu.|SLICE_FAILURE_[A-Z_]+\b'

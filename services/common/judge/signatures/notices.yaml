@@ -9,6 +9,7 @@
   matches:
     # Under JobSet's exclusive placement, until the first pod has a node.
     - 'follower pod node selector|leader pod not yet scheduled|expected 1 leader pod'
+    - '^(Pulling|Pulled): '
     - 'failed to sync (configmap|secret) cache'
     - '^FailedCreate: .*(already exists|Operation cannot be fulfilled)'
 

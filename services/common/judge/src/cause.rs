@@ -201,12 +201,14 @@ causes! {
         "The hosts could not reach each other", "Check DNS, network policies and firewalls between the pods.";
     CollectiveTimeout "COLLECTIVE_TIMEOUT" Fail(Cluster), Symptom,
         "A collective did not finish", "Check the fabric. A repeat on other nodes points to ranks out of step.";
+    FabricError "FABRIC_ERROR" Fail(Cluster), Symptom,
+        "The network between the chips failed", "Check the nodes' interconnect, and its plugin.";
     Terminated "TERMINATED" Inconclusive(Some(Capacity)), Echo,
         "The program was told to stop", "Find out who sent the signal, then run again.";
     PeerLost "PEER_LOST" Inconclusive(None), Echo,
         "A host stopped because a peer had gone", "Look at the host that went quiet first, and at its node.";
-    FabricError "FABRIC_ERROR" Fail(Cluster), Symptom,
-        "The network between the chips failed", "Check the nodes' interconnect, and its plugin.";
+    CollectiveFailed "COLLECTIVE_FAILED" Fail(Cluster), Symptom,
+        "NCCL reported an error", "Run again with NCCL_DEBUG=WARN to see its cause.";
     RuntimeInitFailed "RUNTIME_INIT_FAILED" Fail(Cluster), Symptom,
         "The accelerator's runtime did not start", "Check the node. A repeat on other nodes points to the image.";
     GangSplit "GANG_SPLIT" Fail(Cluster), Symptom,

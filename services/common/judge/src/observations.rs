@@ -19,6 +19,8 @@ pub struct Observations {
     pub salt: u32,
     /// How long each phase may take.
     pub limits: Limits,
+    /// The pods with chips must share one node pool, as those of most TPU slices do.
+    pub one_pool: bool,
     /// When the run began to wait for capacity.
     pub queued_at: Millis,
     /// The time of these observations.

@@ -2,10 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use preflight_core::{
-    expectation::{Duty, Expectation, Role},
-    shape::Platform,
-};
+use preflight_core::expectation::{Duty, Expectation, Role};
 
 use crate::{
     Cause, Observations, containers,
@@ -130,7 +127,7 @@ fn of_gang(seen: &Observations, expected: &Expectation) -> Vec<Fault> {
     }
     let on_chips = members(seen, expected).filter(|member| member.role.chips > 0 && !member.pod.pool.is_empty());
     let pools: BTreeSet<_> = on_chips.map(|member| member.pod.pool.as_str()).collect();
-    if expected.platform == Platform::Tpu && pools.len() > 1 {
+    if seen.one_pool && pools.len() > 1 {
         faults.push(Fault::new(Cause::SplitPools, Vec::from_iter(pools).join(", "), 0));
     }
     match &seen.failed {

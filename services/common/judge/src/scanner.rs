@@ -285,9 +285,9 @@ impl Reader {
         let Some(rule) = LOGS.on(self.rules.platform, line) else { return false };
         let (Some(cause), Some(force)) = (rule.cause, rule.force) else { return true };
         let force = match traceback {
-            _ if rule.any_severity || force > Force::Hint => force,
+            _ if force > Force::Hint || rule.any_severity && force == Force::Fatal => force,
             Some(traceback) => traceback,
-            None if is_mild(line) => Force::Hint,
+            None if !rule.any_severity && is_mild(line) => Force::Hint,
             None if SYNTAX.exception.is_match(body.as_bytes()) => force.min(Force::Suspect),
             None => force,
         };

@@ -374,13 +374,33 @@
   exit_code: 1
   verdict: fail
   blame: cluster
-  code: FABRIC_ERROR
+  code: COLLECTIVE_FAILED
   sample: |-
     [rank2]: Traceback (most recent call last):
     [rank2]:   File "/app/train.py", line 88, in <module>
     [rank2]:     main()
     [rank2]: torch.distributed.DistBackendError: NCCL error in: NCCLUtils.hpp:275, unhandled system error
     [rank2]: ncclSystemError: System call failed.
+- id: infiniband
+  accelerator: gpu
+  exit_code: 1
+  verdict: fail
+  blame: cluster
+  code: FABRIC_ERROR
+  sample: |-
+    host:1:2 [0] net_ib.cc:1 NCCL WARN NET/IB : Got completion from peer 10.8.0.4<4410> with error 12, vendor err 129
+    ncclRemoteError: A call failed possibly due to a network error or a remote process exiting prematurely.
+- id: driver-named-in-a-warning
+  accelerator: gpu
+  exit_code: 1
+  verdict: fail
+  blame: cluster
+  code: DRIVER_FAULT
+  sample: |-
+    cuda/__init__.py:9: UserWarning: CUDA initialization: Error 802: system not yet initialized
+      return count() > 0
+    Traceback (most recent call last):
+    ValueError: ProcessGroupNCCL is only supported with GPUs, no GPUs found!
 - id: nccl-peer-gone
   accelerator: gpu
   exit_code: 1

@@ -39,7 +39,10 @@ impl Run {
             not_covered: vec!["real data".into()],
         };
         let limits = Limits { queue: 3600 * SECOND, start: 900 * SECOND, run: 1800 * SECOND, no_node: 45 * SECOND };
-        Self { expected, seen: Observations { nonce: "n0nce".into(), salt: 7, limits, ..Observations::default() } }
+        Self {
+            expected,
+            seen: Observations { nonce: "n0nce".into(), salt: 7, limits, one_pool: true, ..Observations::default() },
+        }
     }
 
     /// With every pod made, and none bound.
