@@ -52,8 +52,11 @@ impl Context {
         }
         let dockerfile = dockerfile::generate(&read_text(&root.join("Dockerfile"))?);
         let rules = match first_of(root, &IGNORE_FILES)? {
-            Some(file) => ignore::Rules::parse(&read_text(&file)?)
-                .map_err(|(line, reason)| Error::Pattern { file, line, reason })?,
+            Some(file) => ignore::Rules::parse(&read_text(&file)?).map_err(|(line, reason)| Error::Pattern {
+                file,
+                line,
+                reason,
+            })?,
             None => ignore::Rules::default(),
         };
         let (entries, skipped) = walk::walk(root, &rules)?;

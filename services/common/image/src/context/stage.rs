@@ -69,7 +69,9 @@ impl Staged {
         let generated = self.context.generated().map(|(name, _)| (name, GENERATED_MODE, true));
         let entries = self.context.entries.iter().map(|entry| (&*entry.path, entry.mode, entry.content.is_some()));
         for (path, mode, is_file) in generated.into_iter().chain(entries) {
-            let options = SimpleFileOptions::default().unix_permissions(mode);
+            // `unix_permissions` would drop the set-id and sticky bits.
+            let kind = if is_file { 0o100_000 } else { 0o040_000 };
+            let options = SimpleFileOptions::default().external_attributes((kind | mode) << 16);
             if is_file {
                 zip.start_file(path, options)?;
                 io::copy(&mut File::open(self.path().join(path))?, &mut zip)?;
