@@ -78,7 +78,7 @@ impl Json for Value {
                 entries.is_empty()
             }
             Some(Value::Array(items)) => {
-                items.retain_mut(|item| keep(&item["name"].text().to_owned(), item));
+                items.retain_mut(|item| keep(item["name"].clone().text(), item));
                 items.is_empty()
             }
             _ => false,

@@ -3,6 +3,7 @@
 //! [`Source::read`] reads a production manifest, [`derive()`] drafts its preflight, and [`verify`] holds any candidate
 //! to the invariants. What comes out of that, a [`Verified`], is the only thing that can be run.
 
+pub mod authored;
 mod changes;
 mod command;
 pub mod expectation;

@@ -1,6 +1,12 @@
 //! The ways in which a derivation ends without a preflight.
 
-use crate::verdict::{Blame, Finding, Level, Outcome, Verdict};
+use crate::{
+    command::Sighting,
+    recipe::skeleton,
+    verdict::{Blame, Finding, Level, Outcome, Verdict},
+};
+
+const NEEDS_RECIPE: &str = "NEEDS_RECIPE";
 
 /// Why input is not accepted. The message names the place, the cause and the remedy.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -28,21 +34,20 @@ pub(crate) enum Stop {
     /// The input is not a training job that could be tested.
     Refused(Refusal),
     /// The rules cannot be sure how to shrink it.
-    Declined { finding: Box<Finding>, skeleton: Option<String> },
+    Declined { finding: Box<Finding>, sighting: Option<Box<Sighting>> },
     /// It would fail in production, in a way that shrinking would hide.
     Broken(Box<Finding>),
 }
 
 impl Stop {
     pub fn declined(message: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self::Declined { finding: Box::new(Finding::new("NEEDS_RECIPE", shown(message), remedy)), skeleton: None }
+        Self::Declined { finding: Box::new(Finding::new(NEEDS_RECIPE, shown(message), remedy)), sighting: None }
     }
 
-    pub fn with_skeleton(self, skeleton: String) -> Self {
-        match self {
-            Self::Declined { finding, .. } => Self::Declined { finding, skeleton: Some(skeleton) },
-            other => other,
-        }
+    /// The decline for a program that no recipe knows.
+    pub fn unknown(message: impl Into<String>, remedy: &str, sighting: Sighting) -> Self {
+        let finding = Box::new(Finding::new(NEEDS_RECIPE, shown(message), remedy));
+        Self::Declined { finding, sighting: Some(Box::new(sighting)) }
     }
 
     pub fn broken(code: &str, message: impl Into<String>, remedy: impl Into<String>) -> Self {
@@ -53,7 +58,9 @@ impl Stop {
     pub fn verdict(self) -> Result<(Verdict, Option<String>), Refusal> {
         let (outcome, finding, skeleton) = match self {
             Self::Refused(refusal) => return Err(refusal),
-            Self::Declined { finding, skeleton } => (Outcome::Inconclusive(Some(Blame::Derivation)), finding, skeleton),
+            Self::Declined { finding, sighting } => {
+                (Outcome::Inconclusive(Some(Blame::Derivation)), finding, sighting.as_deref().map(skeleton::write))
+            }
             Self::Broken(finding) => (Outcome::Fail(Blame::Workload), finding, None),
         };
         Ok((Verdict::decided_by(outcome, Level::Static, vec![*finding]), skeleton))

@@ -41,6 +41,10 @@ pub struct Objects {
     pub workload: Value,
 }
 
+pub(crate) fn hash(text: &str) -> String {
+    format!("{:x}", Sha256::digest(text))
+}
+
 fn deadlines(timeouts: Timeouts) -> (u64, u64) {
     let pod = (timeouts.start + timeouts.run).as_secs() + DEADLINE_SLACK_SECONDS;
     (pod, pod + timeouts.queue.as_secs())
@@ -95,6 +99,6 @@ impl Objects {
             }
         });
         whole.sort_all_objects();
-        format!("{:x}", Sha256::digest(whole.to_string()))
+        hash(&whole.to_string())
     }
 }

@@ -1,6 +1,6 @@
 //! Edits of a traced process. They are spliced into the text as written; nothing is ever printed from a syntax tree.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::collections::BTreeMap;
 
 use crate::{
     Assignment, Call, EnvValue, Error, Field, Output, Process, Trace, UNKNOWN,
@@ -72,7 +72,7 @@ impl<'a> Editor<'a> {
         match &assignment.site {
             Some(Site::Word(text, range)) => {
                 let word = format!("{name}={}", if value.is_empty() { String::new() } else { quote(value) });
-                self.splice(*text, range.clone(), word, false)
+                self.splice(*text, Splice { range: range.clone(), text: word, leads: false }, false)
             }
             site => self.put(site.as_ref(), Place::Instead, &[&format!("{name}={value}")]),
         }
@@ -124,23 +124,24 @@ impl<'a> Editor<'a> {
                 return Some(());
             }
         };
+        let split = matches!(site, Some(Site::Split(..)));
+        let whole = self.trace.texts.get(text);
+        let mut splice = |range, written, leads| self.splice(text, Splice { range, text: written, leads }, split);
         match place {
-            Place::Before => self.splice(text, range.start..range.start, written + " ", true),
-            Place::After => self.splice(text, range.end..range.end, format!(" {written}"), false),
+            Place::Before => splice(range.start..range.start, written + " ", true),
+            Place::After => splice(range.end..range.end, format!(" {written}"), false),
             Place::Instead if words.is_empty() => {
                 // The blanks before a word go with it, unless they are written elsewhere or are all that parts two others.
-                let whole = self.trace.texts.get(text);
                 let parted = whole[range.end..].chars().next().is_none_or(|next| " \t\n;&|)".contains(next));
                 let start = if parted { trim_blanks(&whole[..range.start]).len() } else { range.start };
-                self.splice(text, start..range.end, String::new(), false)
-                    .or_else(|| self.splice(text, range.clone(), String::new(), false))
+                splice(start..range.end, String::new(), false).or_else(|| splice(range.clone(), String::new(), false))
             }
-            Place::Instead => self.splice(text, range.clone(), written, false),
+            Place::Instead => splice(range.clone(), written, false),
         }
     }
 
-    fn splice(&mut self, id: TextId, range: Range<usize>, text: String, leads: bool) -> Option<()> {
-        let (root, splice) = self.trace.texts.resolve(id, Splice { range, text, leads })?;
+    fn splice(&mut self, id: TextId, splice: Splice, split: bool) -> Option<()> {
+        let (root, splice) = self.trace.texts.resolve(id, splice, split)?;
         self.splices.entry(root).or_default().push(splice);
         Some(())
     }

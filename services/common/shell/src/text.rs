@@ -168,7 +168,10 @@ impl Texts {
     }
 
     /// The edit of a root that brings about an edit of `id`, if there is one.
-    pub fn resolve(&self, mut id: TextId, mut splice: Splice) -> Option<(Root, Splice)> {
+    ///
+    /// An insertion beside a variable goes beside the reference to it, since the variable may have other uses. With
+    /// `split`, the text is one that the shell splits at blanks, which count only inside the variable.
+    pub fn resolve(&self, mut id: TextId, mut splice: Splice, mut split: bool) -> Option<(Root, Splice)> {
         loop {
             let (parent, runs) = match &self.texts[id.0].1 {
                 Origin::Root(root) => return Some((*root, splice)),
@@ -183,9 +186,11 @@ impl Texts {
                 (true, true) => (starting?, starting?),
                 (true, false) => (ending?, ending?),
             };
+            let beside = first.value == splice.range || start == end && first.locate(start).is_some();
+            let only_inside = std::mem::take(&mut split) || matches!(self.texts[parent.0].1, Origin::Detached);
             if let RunKind::Alias(variable) = first.kind
                 && end <= first.value.end
-                && first.value != splice.range
+                && (only_inside || !beside)
             {
                 splice.range = start - first.value.start..end - first.value.start;
                 id = variable;

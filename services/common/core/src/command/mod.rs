@@ -6,6 +6,7 @@ mod purpose;
 mod rewrite;
 pub(crate) mod settings;
 mod shrink;
+mod sighting;
 mod starter;
 mod survey;
 mod tidy;
@@ -16,28 +17,19 @@ use std::collections::BTreeMap;
 use preflight_shell::{Error, Process, Trace};
 use serde_json::Value;
 
-pub(crate) use self::{process::EditedFiles, shrink::Overrides, tidy::Emptied};
+pub(crate) use self::{process::EditedFiles, shrink::Overrides, sighting::Sighting, tidy::Emptied};
 use self::{
     process::{Started, set_command},
     purpose::Purpose,
-    rewrite::{Rewrite, Words},
+    rewrite::{Rewrite, Variable, Words},
     survey::{Survey, Trainer},
 };
-use crate::{
-    Refusal, Source,
-    changes::Notes,
-    json::Json,
-    kinds::Role,
-    pod,
-    recipe::{Recipe, skeleton},
-    shape::Shape,
-    stop::Stop,
-};
+use crate::{Refusal, Source, changes::Notes, json::Json, kinds::Role, pod, recipe::Recipe, shape::Shape, stop::Stop};
 
 /// Where the launcher's ConfigMap is mounted.
 pub(crate) const DIRECTORY: &str = "/preflight";
 pub(crate) const LAUNCHER: &str = "/preflight/launcher.py";
-const GUARD: &str = "/preflight/guard.sh";
+pub(crate) const GUARD: &str = "/preflight/guard.sh";
 
 /// The circumstances of one container.
 pub(crate) struct Place<'a> {
@@ -129,6 +121,13 @@ pub(crate) fn train(
     }
     set_variables(container, variables, &place.path, notes);
     let (recipe, program) = (trainer.recipe.clone(), survey::title(trainer.call));
+    let repeats_call = |text: &str| {
+        text.contains(&format!(" {program} ")) && starts_itself(&[text.split(' ').next().unwrap_or(text).into()])
+    };
+    notes.remove_where(container, &place.path, "env", |_, variable| {
+        (repeats_call(variable["value"].text()) && !variable.mentions(LAUNCHER))
+            .then_some("it is a second copy of the production command")
+    });
     Ok(Shrunk { recipe, program, per_device, overrides, kept, commands: trace.calls.len() })
 }
 
@@ -142,12 +141,11 @@ fn entry_point_unseen(image: &str, args: &[String], path: &str) -> Stop {
     if purpose::serves(image) {
         return Refusal::at(path, format!("{image} is a model server, not a training job")).into();
     }
-    let arguments: Vec<&str> = args.iter().map(String::as_str).collect();
-    Stop::declined(
+    Stop::unknown(
         format!("the program is the entry point of {image}, which the manifest does not show"),
         "Write the image's entry point in the container's `command`. If no recipe knows it, finish the skeleton and pass it with --recipe.",
+        Sighting { program: "train.py".to_owned(), arguments: args.to_vec(), ..Sighting::default() },
     )
-    .with_skeleton(skeleton::write("train.py", &arguments))
 }
 
 fn check_circumstances(trainer: &Trainer<'_>, trace: &Trace) -> Result<(), Stop> {
@@ -193,13 +191,8 @@ fn confirm(edited: &Process, intended: &[String], path: &str) -> Result<(), Stop
     }
 }
 
-fn set_variables(
-    container: &mut Value,
-    variables: Vec<(String, Option<String>, String)>,
-    path: &str,
-    notes: &mut Notes,
-) {
-    for (name, value, reason) in variables {
+fn set_variables(container: &mut Value, variables: Vec<Variable>, path: &str, notes: &mut Notes) {
+    for Variable { name, value, reason } in variables {
         // The kubelet leaves a reference to a missing variable for the shell, which would run it as a command.
         let removable = container["env"].named(&name).is_some() && !container.mentions(&format!("$({name})"));
         match value {

@@ -106,8 +106,9 @@ pub(crate) fn set_command(container: &mut Value, prefix: &[&str], mut argv: Vec<
     let length = if container["args"].items().is_empty() { argv.len() } else { container["command"].items().len() };
     let args = argv.split_off(length.min(argv.len()));
     *container.slot("command") = prefix.iter().map(|word| (*word).to_owned()).chain(argv).collect();
-    container.remove("args");
-    if !args.is_empty() {
+    if args.is_empty() {
+        container.remove("args");
+    } else {
         *container.slot("args") = args.into();
     }
 }

@@ -6,14 +6,21 @@ use serde_json::Value;
 use super::stop_for;
 use crate::{changes::Notes, stop::Stop};
 
+/// A change to the container's own `env`.
+pub(crate) struct Variable {
+    pub name: String,
+    /// `None` removes it.
+    pub value: Option<String>,
+    pub reason: String,
+}
+
 pub(crate) struct Rewrite<'a> {
     pub trace: &'a Trace,
     pub notes: &'a mut Notes,
     /// The container's place in the source.
     pub path: &'a str,
     editor: Editor<'a>,
-    /// Variables to set in the container, or with `None` to remove.
-    pub env: Vec<(String, Option<String>, String)>,
+    pub env: Vec<Variable>,
 }
 
 impl<'a> Rewrite<'a> {
@@ -49,12 +56,16 @@ impl<'a> Rewrite<'a> {
             })?;
         }
         if add || trace.inherits(name) {
-            self.env.push((name.to_owned(), value.map(str::to_owned), reason.to_owned()));
+            self.env.push(Variable {
+                name: name.to_owned(),
+                value: value.map(str::to_owned),
+                reason: reason.to_owned(),
+            });
         }
         Ok(())
     }
 
-    pub fn finish(self) -> Result<(Process, Vec<(String, Option<String>, String)>), Stop> {
+    pub fn finish(self) -> Result<(Process, Vec<Variable>), Stop> {
         Ok((self.editor.finish().map_err(|error| stop_for(self.path, &error))?, self.env))
     }
 }

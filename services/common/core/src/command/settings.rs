@@ -22,15 +22,24 @@ pub(crate) struct Setting {
 impl Setting {
     /// The key as a recipe would write it.
     pub fn name(&self) -> &str {
-        self.spelled.trim_start_matches('-')
+        if self.is_operand() { &self.key } else { self.spelled.strip_prefix("--").unwrap_or(&self.spelled) }
+    }
+
+    /// It has no key of its own, and goes by its place among its like: `#1`, `#2` and so on.
+    pub fn is_operand(&self) -> bool {
+        self.spelled.is_empty() && !self.joined
+    }
+
+    /// It is an option with no value.
+    pub fn is_flag(&self) -> bool {
+        self.words.len() == 1 && !self.joined && !self.is_operand()
     }
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Settings {
     pub all: Vec<Setting>,
-    /// The arguments that are not part of any setting.
-    pub operands: Vec<usize>,
+
     last: HashMap<String, usize>,
 }
 
@@ -38,7 +47,7 @@ impl Settings {
     pub fn read(style: Style, arguments: &[&str]) -> Self {
         let is_option = |word: &str| word.len() > 1 && word.starts_with('-') && word.parse::<f64>().is_err();
         let mut settings = Self::default();
-        let mut at = 0;
+        let (mut at, mut operands) = (0, 0);
         while let Some(&word) = arguments.get(at) {
             let (spelled, value, length, joined) = match word.split_once('=') {
                 Some((key, value)) if style == Style::Assignments || is_option(word) => {
@@ -48,13 +57,14 @@ impl Settings {
                     let values = arguments[at + 1..].iter().take_while(|word| !is_option(word)).count();
                     (word, arguments[at + 1..=at + values].join(" "), 1 + values, false)
                 }
-                _ => {
-                    settings.operands.push(at);
-                    at += 1;
-                    continue;
-                }
+                _ => ("", word.to_owned(), 1, false),
             };
-            let key = plain_key(spelled);
+            let key = if spelled.is_empty() && !joined {
+                operands += 1;
+                format!("#{operands}")
+            } else {
+                plain_key(spelled)
+            };
             settings.last.insert(key.clone(), settings.all.len());
             settings.all.push(Setting { key, spelled: spelled.to_owned(), value, words: at..at + length, joined });
             at += length;

@@ -19,7 +19,10 @@ use crate::{
     changes::distinct,
     expectation::Removal,
     mask::{REDACTED, names_credential},
-    recipe::{Action, Style, lists, plain_key, validate::KEPT_ARGUMENTS},
+    recipe::{
+        Action, Recipe, Style, lists, plain_key,
+        validate::{KEPT_ARGUMENTS, KEPT_VARIABLES},
+    },
     shape::Platform,
     stop::Stop,
 };
@@ -78,24 +81,21 @@ pub(crate) fn apply(
     let steps = argument_steps(trainer, &settings, place, rewrite);
     let step_for = |key: &str| steps.iter().find(|step| lists(&step.keys, key));
     let keeps = |key: &str| lists(&recipe.keep, key) || trainer.relatives.iter().any(|other| lists(&other.keep, key));
+    let added =
+        steps.iter().filter(|step| matches!(step.action, Action::Set(_) | Action::Flag)).flat_map(|step| &step.keys);
+    let touched = settings.all.iter().map(|setting| setting.key.clone()).filter(|key| step_for(key).is_some());
+    let mut touched = touched.chain(added.map(|key| plain_key(key)));
+    if let Some(key) = touched.find(|key| recipe.text.is_some() && (keeps(key) || lists(KEPT_ARGUMENTS, key))) {
+        return Err(mends(recipe, &key));
+    }
     let mut overrides = Overrides::default();
     for setting in &settings.all {
         let Some(step) = step_for(&setting.key) else { continue };
-        if recipe.text.is_some() && (keeps(&setting.key) || lists(KEPT_ARGUMENTS, &setting.key)) {
-            let cause = format!(
-                "it changes `{}`, and a job that differs there could pass where production fails",
-                setting.name()
-            );
-            return Err(Refusal::at(&format!("recipe {}", recipe.name), cause).into());
-        }
         let range = first + setting.words.start..first + setting.words.end;
         match step.value() {
-            Some(value) => words.replace(
-                rewrite,
-                range,
-                &spell(setting, value).iter().map(String::as_str).collect::<Vec<_>>(),
-                &step.reason,
-            )?,
+            Some(value) => {
+                words.replace(rewrite, range, &strs(&spell(&setting.spelled, setting.joined, value)), &step.reason)?
+            }
             None if step.action == Action::Drop => {
                 overrides.removed.push(setting.key.clone());
                 words.replace(rewrite, range, &[], &step.reason)?;
@@ -103,12 +103,15 @@ pub(crate) fn apply(
             None => {}
         }
     }
+    // A program that reads its options by hand may know only the form that the source uses.
+    let spaced = settings.all.iter().any(|setting| setting.words.len() > 1);
     for step in &steps {
-        for key in &step.keys {
-            let dashes = if recipe.style == Style::Options { "--" } else { "" };
-            let word = match &step.action {
-                Action::Set(value) => format!("{dashes}{key}={value}"),
-                Action::Flag => format!("{dashes}{key}"),
+        for key in step.keys.iter().filter(|key| !key.starts_with('#')) {
+            let spelled =
+                if recipe.style == Style::Options && !key.starts_with('-') { format!("--{key}") } else { key.clone() };
+            let added = match &step.action {
+                Action::Set(value) => spell(&spelled, !spaced, value),
+                Action::Flag => vec![spelled],
                 Action::Replace(_) | Action::Drop => {
                     overrides.values.entry(plain_key(key)).or_insert(step.value().unwrap_or_default().to_owned());
                     continue;
@@ -118,7 +121,7 @@ pub(crate) fn apply(
                 && step_for(&plain_key(key)).is_some_and(|first| std::ptr::eq(first, step))
             {
                 overrides.added.push(plain_key(key));
-                words.insert(rewrite, trainer.call.words.len(), &[&word], &step.reason)?;
+                words.insert(rewrite, trainer.call.words.len(), &strs(&added), &step.reason)?;
             }
         }
     }
@@ -159,13 +162,22 @@ fn argument_steps(
     steps
 }
 
-/// A setting with another value, written as it was.
-fn spell(setting: &Setting, value: &str) -> Vec<String> {
-    if setting.joined {
-        vec![format!("{}={value}", setting.spelled)]
-    } else {
-        vec![setting.spelled.clone(), value.to_owned()]
+fn mends(recipe: &Recipe, key: &str) -> Stop {
+    let cause = format!("it changes `{key}`, and a job that differs there could pass where production fails");
+    Refusal::at(&format!("recipe {}", recipe.name), cause).into()
+}
+
+/// The words of a setting. An operand has no key.
+fn spell(key: &str, joined: bool, value: &str) -> Vec<String> {
+    match key {
+        "" => vec![value.to_owned()],
+        _ if joined || value.starts_with('-') => vec![format!("{key}={value}")],
+        _ => vec![key.to_owned(), value.to_owned()],
     }
+}
+
+fn strs(words: &[String]) -> Vec<&str> {
+    words.iter().map(String::as_str).collect()
 }
 
 fn set_variables(trainer: &Trainer<'_>, place: &Place<'_>, rewrite: &mut Rewrite<'_>) -> Result<(), Stop> {
@@ -184,6 +196,9 @@ fn set_variables(trainer: &Trainer<'_>, place: &Place<'_>, rewrite: &mut Rewrite
     let added = steps.iter().filter(|step| matches!(step.action, Action::Set(_))).flat_map(|step| &step.keys);
     for name in distinct(trace.variable_names().chain(added.map(String::as_str))) {
         if let Some(step) = steps.iter().find(|step| crate::glob::any(&step.keys, name)) {
+            if lists(KEPT_VARIABLES, name) && trainer.recipe.text.is_some() {
+                return Err(mends(trainer.recipe, name));
+            }
             rewrite.set_variable(name, step.value(), matches!(step.action, Action::Set(_)), &step.reason)?;
         }
     }
@@ -199,7 +214,13 @@ fn check_inputs(
     rewrite: &Rewrite<'_>,
 ) -> Result<(), Stop> {
     let (call, name) = (trainer.call, trainer.entry.name());
-    let operands = settings.operands.iter().map(|index| arguments[*index]);
+    let untouched = |setting: &&Setting| !trainer.recipe.arguments.iter().any(|rule| lists(&rule.keys, &setting.key));
+    let operands = settings
+        .all
+        .iter()
+        .filter(|setting| setting.is_operand())
+        .filter(untouched)
+        .map(|setting| setting.value.as_str());
     let later_values = settings.all.iter().flat_map(|setting| arguments[setting.words.clone()].iter().skip(2).copied());
     let hidden = operands.clone().chain(later_values).any(|word| word.ends_with(UNKNOWN));
     if hidden || settings.all.iter().any(|setting| setting.key.contains(UNKNOWN)) || arguments.contains(&"--") {

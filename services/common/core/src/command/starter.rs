@@ -138,7 +138,7 @@ fn mpirun(
     }
     // Open MPI starts its ranks over SSH, with only the variables that it is told to pass on.
     if matches!(mpi["mpiImplementation"].as_str(), None | Some("OpenMPI")) {
-        let set = rewrite.env.iter().filter(|(_, value, _)| value.is_some()).map(|(name, ..)| name.clone());
+        let set = rewrite.env.iter().filter(|variable| variable.value.is_some()).map(|variable| variable.name.clone());
         let names: Vec<String> = RUN_VARIABLES.map(str::to_owned).into_iter().chain(set).collect();
         let passed: Vec<&str> = names.iter().flat_map(|name| ["-x", name]).collect();
         words.insert(rewrite, 1, &passed, "each rank needs the run's variables")?;

@@ -1,8 +1,9 @@
 //! Picks the trainer out of a container's commands, and the recipe for it.
 
-use preflight_shell::{Call, Trace, UNKNOWN, join};
+use preflight_shell::{Call, Field, Trace, UNKNOWN, join};
 
 use super::{
+    Sighting,
     entry::{Entry, Program},
     purpose::{Purpose, script_name},
 };
@@ -11,12 +12,15 @@ use crate::{
     recipe::{
         Recipe,
         select::{Subject, shipped},
-        skeleton,
     },
     stop::{Stop, shown},
+    template::hash,
 };
 
 const WRITE_RECIPE: &str = "Finish the recipe skeleton, and pass it with --recipe.";
+
+const SHOW_PROGRAM: &str = "A recipe needs a Python program that the command calls in plain sight. Write that call in the \
+    manifest, or add the ConfigMap that holds the script. Then finish the recipe skeleton, and pass it with --recipe.";
 
 /// The command that trains.
 pub(crate) struct Trainer<'a> {
@@ -84,7 +88,7 @@ impl<'a> Survey<'a> {
         let names = match &entry.program {
             Program::Module(name) => vec![name.clone()],
             Program::Script(path) => vec![path.clone(), join(&call.directory, path)],
-            Program::Code(_) | Program::Input => Vec::new(),
+            Program::Code(_) | Program::Input => Vec::from_iter(self.code(call, &entry).map(code_name)),
         };
         let arguments = call.arguments().skip(entry.first_argument - 1).collect();
         let subject = Subject { names, arguments, image: self.image, code: self.code(call, &entry) };
@@ -105,6 +109,32 @@ impl<'a> Survey<'a> {
         python.find(|(index, call)| !allowed(call) && !is_test(*index, call)).map(|(_, call)| call)
     }
 
+    fn no_recipe(&self, index: usize, message: String) -> Stop {
+        let (calls, call) = (&self.trace.calls, &self.trace.calls[index]);
+        let entry = Entry::of(call);
+        let code = entry.as_ref().and_then(|entry| self.code(call, entry));
+        let inline = entry.as_ref().is_some_and(|entry| matches!(entry.program, Program::Code(_) | Program::Input));
+        let named = || {
+            call.words.iter().position(|word| shown(&word.value) == title(call)).map_or(call.words.len(), |at| at + 1)
+        };
+        let first = entry.as_ref().map_or_else(named, |entry| entry.first_argument);
+        let values = |words: &[Field]| words.iter().map(|word| word.value.clone()).collect::<Vec<_>>();
+        let others =
+            calls.iter().enumerate().filter(|(other, _)| *other != index).map(|(_, other)| values(&other.words));
+        let variables =
+            self.trace.variable_names().filter_map(|name| Some((name.to_owned(), self.trace.variable(name, index)?)));
+        let sighting = Sighting {
+            program: code.filter(|_| inline).map_or(title(call), code_name),
+            launchable: entry.is_some() && (!inline || code.is_some()),
+            image: self.image.to_owned(),
+            arguments: values(&call.words[first..]),
+            code: code.map(str::to_owned),
+            variables: variables.collect(),
+            surroundings: others.chain([values(&call.words[..first])]).collect(),
+        };
+        Stop::unknown(message, if sighting.launchable { WRITE_RECIPE } else { SHOW_PROGRAM }, sighting)
+    }
+
     /// The one trainer. A device test counts as one only where there is no other program.
     pub fn trainer(&self, path: &str) -> Result<Trainer<'a>, Stop> {
         let (mut trainers, mut tests, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
@@ -123,10 +153,10 @@ impl<'a> Survey<'a> {
             }
             let lone_setup =
                 self.calls(Purpose::Setup).next_back().filter(|(_, call)| tests.is_empty() && call.name() != "source");
-            if let Some((_, call)) =
+            if let Some((index, call)) =
                 unknown.iter().rfind(|(_, call)| Entry::of(call).is_some()).or(unknown.last()).copied().or(lone_setup)
             {
-                return Err(no_recipe(call, format!("no recipe knows `{}`", title(call))));
+                return Err(self.no_recipe(index, format!("no recipe knows `{}`", title(call))));
             }
             trainers.extend(tests.pop());
         }
@@ -143,7 +173,7 @@ impl<'a> Survey<'a> {
         if let Some(why) = &trainer.recipe.unavailable {
             let message =
                 format!("`{}` has no recipe that applies: {}", title(trainer.call), why.trim().trim_end_matches('.'));
-            return Err(no_recipe(trainer.call, message));
+            return Err(self.no_recipe(trainer.index, message));
         }
         let is_companion =
             |call: &Call| trainer.recipe.companions.iter().any(|companion| companion.matches(&title(call)));
@@ -166,20 +196,7 @@ pub(crate) fn title(call: &Call) -> String {
     shown(Entry::of(call).map_or(written.value.clone(), |entry| entry.name().to_owned()))
 }
 
-fn no_recipe(call: &Call, message: String) -> Stop {
-    let entry = Entry::of(call).filter(|entry| matches!(entry.program, Program::Module(_) | Program::Script(_)));
-    let remedy = match &entry {
-        Some(_) => WRITE_RECIPE,
-        None => {
-            "A recipe needs a Python module or script that the command calls in plain sight. Write that call in the manifest, \
-             or add the ConfigMap that holds the script. Then finish the recipe skeleton, and pass it with --recipe."
-        }
-    };
-    let name = title(call);
-    let first = entry.map_or_else(
-        || call.words.iter().position(|word| shown(&word.value) == name).map_or(call.words.len(), |at| at + 1),
-        |entry| entry.first_argument,
-    );
-    let arguments: Vec<&str> = call.arguments().skip(first - 1).collect();
-    Stop::declined(message, remedy).with_skeleton(skeleton::write(&name, &arguments))
+/// The name by which a recipe matches a program whose text is inline.
+fn code_name(code: &str) -> String {
+    format!("inline-{}", &hash(code)[..16])
 }

@@ -6,6 +6,7 @@ use super::violation;
 use crate::{
     changes::{Notes, brief},
     json::{Json, field, item},
+    mask::mask_object,
     rules::{Built, MAX_GRACE_SECONDS},
     settings::Timeouts,
     source::title,
@@ -127,6 +128,9 @@ impl Comparison<'_> {
             .iter()
             .find(|(parts, _)| parts.iter().any(|part| path.contains(part)))
             .map_or("UNEXPLAINED_CHANGE", |(_, code)| code);
+        let mut masked = given.clone();
+        mask_object(&mut masked);
+        let given = if path.ends_with(".value") && !given.is_null() { &Value::from("another value") } else { &masked };
         let what = match (expected, given) {
             (Value::Null, _) => format!("`{}` is not in the source", brief(given)),
             (_, Value::Null) => format!("`{}` is missing", brief(expected)),

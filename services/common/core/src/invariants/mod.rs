@@ -16,6 +16,7 @@ use crate::{
     json::Json,
     kinds::{self, Kind},
     labels,
+    recipe::Author,
     rules::{self, PLAN_FILE},
     settings::{Choices, Operator},
     shape::Shape,
@@ -65,6 +66,10 @@ pub struct Verified {
     pub steps: u32,
     /// The caller's own recipe, as YAML, if one was used.
     pub recipe: Option<String>,
+    /// A model wrote the recipe.
+    pub model_written: bool,
+    /// The recipe has a harness.
+    pub has_harness: bool,
     /// Images that are named by a tag, which can move.
     pub unpinned_images: Vec<String>,
     /// Why what runs may change with no change to the manifest, as when code is fetched at start.
@@ -140,7 +145,9 @@ pub fn verify(source: &Source, candidate: &str, operator: &Operator, choices: &C
         expectation: built.expectation,
         verdict,
         steps: choices.steps,
-        recipe: built.recipe,
+        model_written: built.recipe.author == Author::Model,
+        has_harness: built.recipe.harness.is_some(),
+        recipe: built.recipe.text,
         volatile: built.notes.volatile,
         forbidden: built.forbidden,
         template: built.template,

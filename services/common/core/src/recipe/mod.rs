@@ -21,6 +21,9 @@ use crate::{Refusal, glob, json::Json, storage::SCRATCH, yaml};
 pub struct Recipe {
     /// A slug.
     pub name: String,
+    /// Who wrote it.
+    #[serde(default)]
+    pub author: Author,
     /// A shipped recipe to start from. Lists here come before its own, and other fields replace its own.
     #[serde(default)]
     pub extends: Option<String>,
@@ -73,6 +76,17 @@ pub struct Recipe {
     /// The YAML that it was read from, unless it is shipped.
     #[serde(skip)]
     pub text: Option<String>,
+}
+
+/// Who wrote a recipe.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Author {
+    /// Whoever runs Preflight, or ships it.
+    #[default]
+    Person,
+    /// The generator agent.
+    Model,
 }
 
 /// How to recognise a program. Every part that is given must match.
@@ -222,6 +236,13 @@ impl Rule {
             .map(Action::Set)
             .or(self.replace.as_ref().map(filled).map(Action::Replace))
             .unwrap_or(otherwise)
+    }
+}
+
+impl Recipe {
+    /// A harness could forge evidence, and a model's has been read by nobody.
+    pub(crate) fn has_model_harness(&self) -> bool {
+        self.author == Author::Model && self.harness.is_some()
     }
 }
 

@@ -1,13 +1,14 @@
 //! A recipe for an unknown program, as far as its command line suggests one.
 
-use std::fmt::Write;
-
 use serde_json::Value;
 
 use super::{Style, lists};
 use crate::{
     changes::{brief, distinct},
-    command::settings::{Setting, Settings},
+    command::{
+        Sighting,
+        settings::{Setting, Settings},
+    },
     preflight::slug,
     storage::BUCKET,
 };
@@ -17,31 +18,46 @@ const LENGTH: &[&str] =
 const OUTPUT: &[&str] = &["*output*", "*_dir", "*checkpoint_path", "*save_path", "workdir", "logdir"];
 const INPUT: &[&str] = &["*data*", "*load*", "*resume*", "*model*", "*config*", "*tokenizer*"];
 
-/// The skeleton is a valid recipe, but applies only once its `unavailable` line is gone: as it stands it is a guess.
-pub(crate) fn write(program: &str, arguments: &[&str]) -> String {
+/// The style that the arguments seem to be in.
+pub(crate) fn style(arguments: &[&str]) -> Style {
     let assigns =
         arguments.iter().any(|word| word.contains('=')) && !arguments.iter().any(|word| word.starts_with("--"));
-    let settings = Settings::read(if assigns { Style::Assignments } else { Style::Options }, arguments);
+    if assigns { Style::Assignments } else { Style::Options }
+}
+
+pub(crate) fn is_length(key: &str) -> bool {
+    lists(LENGTH, key)
+}
+
+/// A program's name without its directory or extension.
+pub(crate) fn stem(program: &str) -> &str {
+    program.rsplit('/').next().unwrap_or(program).trim_end_matches(".py")
+}
+
+/// The skeleton is a valid recipe, but applies only once its `unavailable` line is gone: as it stands it is a guess.
+pub(crate) fn write(sighting: &Sighting) -> String {
+    let (program, arguments) = (&sighting.program, Vec::from_iter(sighting.arguments.iter().map(String::as_str)));
+    let style = style(&arguments);
+    let settings = Settings::read(style, &arguments);
     let quoted = |text: &str| Value::from(text).to_string();
-    let stem = program.rsplit('/').next().unwrap_or(program).trim_end_matches(".py");
     let mut text = format!(
         "name: {}\nmatch:\n  programs: [{}]\nstyle: {}\n\
          unavailable: its recipe is not finished. Make it run {{steps}} steps on synthetic data, then delete this line\n\
          arguments:\n",
-        quoted(&slug(stem, 63)),
+        quoted(&slug(stem(program), 63)),
         quoted(&regex::escape(program)),
-        if assigns { "assignments" } else { "options" },
+        if style == Style::Assignments { "assignments" } else { "options" },
     );
     let mut kept = Vec::new();
     for key in distinct(settings.all.iter().map(|setting| setting.key.as_str())) {
         let Some(setting) = settings.last(key) else { continue };
         let (key, was) = (quoted(setting.name()), quoted(&brief(&setting.value.as_str().into())));
-        let _ = match guess(setting) {
+        match guess(setting) {
             Some((action, reason)) => {
-                writeln!(text, "  - keys: [{key}]  # was {was}\n    {action}\n    reason: {reason}")
+                text += &format!("  - keys: [{key}]  # was {was}\n    {action}\n    reason: {reason}\n")
             }
-            None => Ok(kept.push(format!("  - {key}  # {was}\n"))),
-        };
+            None => kept.push(format!("  - {key}  # {was}\n")),
+        }
     }
     text += "  # - keys: [synthetic_data]\n  #   flag: true\n  #   reason: production data is not read\n";
     text +=
@@ -51,7 +67,7 @@ pub(crate) fn write(program: &str, arguments: &[&str]) -> String {
 }
 
 fn guess(setting: &Setting) -> Option<(&'static str, &'static str)> {
-    if lists(LENGTH, &setting.key) {
+    if is_length(&setting.key) {
         Some(("set: '{steps}'", "a short run shows that the job starts and trains"))
     } else if (lists(OUTPUT, &setting.key) || BUCKET.is_match(&setting.value)) && !lists(INPUT, &setting.key) {
         Some(("replace: '{scratch}'", "output stays in the pod"))

@@ -19,7 +19,7 @@ pub(crate) const KEPT_ARGUMENTS: &[&str] = &[
     "ici_*",
 ];
 /// Variables that choose the compiler's flags, the code or the hardware.
-const KEPT_VARIABLES: &[&str] = &[
+pub(crate) const KEPT_VARIABLES: &[&str] = &[
     "XLA_FLAGS",
     "LIBTPU_INIT_ARGS",
     "JAX_PLATFORMS",

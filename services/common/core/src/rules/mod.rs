@@ -26,6 +26,7 @@ use crate::{
     glob,
     kinds::{Role, Workload},
     pod,
+    recipe::Recipe,
     settings::{Choices, Operator},
     shape::Shape,
     stop::Stop,
@@ -39,8 +40,7 @@ pub(crate) struct Built {
     pub expectation: Expectation,
     pub notes: Notes,
     pub features: BTreeMap<String, String>,
-    /// The caller's own recipe, as YAML, if one was used.
-    pub recipe: Option<String>,
+    pub recipe: Recipe,
     /// Why it may not go to a cluster.
     pub forbidden: Option<Refusal>,
 }
@@ -75,7 +75,7 @@ pub(crate) fn build(
     for role in &mut roles {
         placement::place(role, &shape, source.name(), &operator.policy, &mut notes);
     }
-    let forbidden = ungranted_host_access(&roles, source, operator);
+    let forbidden = ungranted_host_access(&roles, source, operator, trained.shrunk.recipe.has_model_harness());
     let metadata = placement::workload_metadata(source, &operator.policy, &mut notes);
     let parts = assemble::Parts { frame, roles, metadata, launcher, maps, expectation: &expectation };
     let template = assemble::objects(parts, source, operator, &mut notes);
@@ -83,20 +83,28 @@ pub(crate) fn build(
     let shrunk = trained.shrunk;
     let mut features = shrunk.kept;
     let kind = source.workload["kind"].as_str().unwrap_or_default().to_owned();
-    features.extend([("kind".into(), kind), ("recipe".into(), shrunk.recipe.name), ("program".into(), shrunk.program)]);
-    Ok(Built { template, shape, expectation, notes, features, recipe: shrunk.recipe.text, forbidden })
+    features.extend([
+        ("kind".into(), kind),
+        ("recipe".into(), shrunk.recipe.name.clone()),
+        ("program".into(), shrunk.program),
+    ]);
+    Ok(Built { template, shape, expectation, notes, features, recipe: shrunk.recipe, forbidden })
 }
 
 /// Nobody gains rights through a preflight, and a pod with host access can take over its node.
-fn ungranted_host_access(roles: &[Role], source: &Source, operator: &Operator) -> Option<Refusal> {
+fn ungranted_host_access(roles: &[Role], source: &Source, operator: &Operator, model_harness: bool) -> Option<Refusal> {
     let namespace = source.namespace().unwrap_or("default");
-    if operator.own_credentials || glob::any(&operator.policy.allow.host_access_from, namespace) {
+    if operator.own_credentials && !model_harness || glob::any(&operator.policy.allow.host_access_from, namespace) {
         return None;
     }
     let (role, how) = roles.iter().find_map(|role| Some((role, pod::host_access(&role.template)?)))?;
+    let (why, otherwise) = match model_harness {
+        true => ("a model's harness does not get", "Shrink the program by its arguments alone"),
+        false => ("this server does not grant", "Run it from the command line with your own credentials"),
+    };
     let cause = format!(
-        "the job has host access ({how}), which this server does not grant. Run it from the command line with your own \
-         credentials, or have the operator list `{namespace}` under `allow.hostAccessFrom` in the cluster policy"
+        "the job has host access ({how}), which {why}. {otherwise}, or have the operator list `{namespace}` under \
+         `allow.hostAccessFrom` in the cluster policy"
     );
     Some(Refusal::at(&role.path, cause))
 }

@@ -13,6 +13,7 @@ use crate::{
     json::Json,
     kinds::{RAY_SUBMITTER, Role},
     pod,
+    recipe::Author,
     shape::Platform,
     tpu::Generation,
 };
@@ -115,6 +116,14 @@ fn not_covered(job: &Job<'_>, shrunk: &Shrunk, notes: &Notes) -> Vec<String> {
         (
             recipe.proof.is_none() && recipe.matcher.code.is_none(),
             "that a step finished: the recipe has no proof of one".to_owned(),
+        ),
+        (
+            recipe.author == Author::Model,
+            "that no argument which sizes the model was changed: only a model has checked".to_owned(),
+        ),
+        (
+            recipe.has_model_harness(),
+            "that the evidence is honest: it had a harness that a model wrote, which could forge it".to_owned(),
         ),
         (recipe.harness.is_some(), format!("what the harness of the {} recipe replaces", recipe.name)),
     ];

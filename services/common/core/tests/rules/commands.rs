@@ -1,0 +1,151 @@
+//! The shell around the trainer.
+
+use serde_json::json;
+
+use crate::fixtures::*;
+
+const ADDED: &str =
+    "steps=1 dataset_type=synthetic enable_checkpointing=false run_name=preflight base_output_directory=/tmp/preflight";
+
+/// The edited script, where `T` is the trainer's call.
+fn tidied(script: &str) -> String {
+    let shrunk = format!("python3 /preflight/launcher.py -m MaxText.train base.yml {ADDED}");
+    Case::script(&script.replace('T', TRAIN)).made().script().replace(&shrunk, "T")
+}
+
+#[test]
+fn uploads_and_idling_go_and_the_trainers_output_gets_through() {
+    for (script, expected) in [
+        ("T | tee log && gsutil -m cp log gs://b/x", "T | tee log && true"),
+        ("T; tar c out | aws s3 cp - s3://b/x; echo done", "T; true | true; echo done"),
+        ("T 2>&1 | gsutil cp - gs://b/x", "T 2>&1 | cat"),
+        ("trap 'gcloud storage cp log gs://b' 0; T", "trap 'true' 0; T"),
+        ("up() { gsutil cp $1 gs://b; }; T; up x", "up() { true; }; T; up x"),
+        ("wandb login abcdefgh123; T; curl -d done https://hook", "true; T; true"),
+        ("sleep 5; T || sleep infinity", "sleep 5; T || true"),
+        ("T; while true; do sleep 9; done", "T; while true; do break; done"),
+        ("T & tail -f /dev/null", "T & wait"),
+        ("(T) & while kill -0 $!; do sleep 5; done", "(T) & while kill -0 $!; do sleep 0.2; done"),
+        ("T >log 2>/dev/null; cat log", "T; true"),
+        ("exec &>log; { T | grep loss; } >out", "exec; { T | cat; }"),
+        (
+            "bash preflight.sh && source venv/bin/activate && T && python eval.py",
+            "bash preflight.sh && source venv/bin/activate && T && true",
+        ),
+        ("bash setup_gcsfuse.sh BUCKE_=b P=/data; T", "true; T"),
+    ] {
+        assert_eq!(tidied(script), expected);
+    }
+}
+
+#[test]
+fn what_cannot_be_known_is_declined() {
+    for (script, why) in [
+        ("until T; do sleep 1; done", "in a loop"),
+        ("main() { T; }; main", "in a function"),
+        ("x=$(T)", "substitution"),
+        ("sudo T", "fresh environment"),
+        ("if [ $x ]; then T a=1; else T a=2; fi", "several calls"),
+        ("T $more", "only at run time"),
+        ("T $(cat flags)", "only at run time"),
+        ("python prepare.py && T", "`prepare.py` runs before"),
+        ("gsutil cp gs://b/code.py . && T", "reads production storage"),
+        ("pip install /mnt/x.whl; T", "reads production storage"),
+        ("cd /mnt/src; T", "the code of"),
+        ("T 'unclosed", "cannot be parsed"),
+        ("bash run.sh; python -c 'import jax; print(jax.devices())'", "no recipe knows `run.sh`"),
+    ] {
+        Case::script(&script.replace('T', TRAIN)).volume(json!({ "nfs": {} })).stops("NEEDS_RECIPE", why);
+    }
+    Case::script("python3 -m MaxText.train gs://b/config.yml").stops("NEEDS_RECIPE", "reads gs://b/config.yml");
+    Case::script("").container("command", json!(null)).stops("NEEDS_RECIPE", "entry point");
+}
+
+#[test]
+fn servers_and_commands_with_no_program_are_refused() {
+    Case::script("pip install vllm && vllm serve m").is_refused("`vllm` is a server");
+    Case::script("nvidia-smi; python -c 'print(1)'; sleep 60").is_refused("runs no program");
+    Case::script(&"( ".repeat(40)).is_refused("nests commands");
+}
+
+#[test]
+fn the_launcher_goes_between_the_interpreter_and_the_program() {
+    let test = "import jax; print(jax.devices())";
+    for (script, expected) in [
+        (
+            format!("python3.12 -u -X dev -c '{test}'"),
+            format!("python3.12 -u -X dev /preflight/launcher.py -c '{test}'"),
+        ),
+        (format!("python -uc '{test}'"), format!("python -u /preflight/launcher.py -c '{test}'")),
+        (format!("python <<E\n{test}\nE"), format!("python /preflight/launcher.py - <<E\n{test}\nE")),
+        (format!("echo '{test}' | python -"), format!("echo '{test}' | python /preflight/launcher.py -")),
+        (
+            format!("cat >t.py <<E\n{test}\nE\npython t.py"),
+            format!("cat >t.py <<E\n{test}\nE\npython /preflight/launcher.py t.py"),
+        ),
+    ] {
+        assert_eq!(Case::script(&script).made().script(), expected);
+    }
+    assert_eq!(Case::script("cd /app/MaxText && python train.py base.yml").made().launched()[0], "train.py");
+}
+
+#[test]
+fn a_command_with_no_shell_gets_none() {
+    let made = Case::script("")
+        .container("command", json!(["python3", "MaxText/train.py"]))
+        .container("args", json!(["c.yml", "steps=9"]))
+        .made();
+    assert_eq!(made.argv().join(" "), format!("python3 /preflight/launcher.py MaxText/train.py c.yml {ADDED}"));
+}
+
+#[test]
+fn a_trainer_in_a_variable_or_a_config_map_is_shrunk_where_it_is_written() {
+    let variables = json!([{ "name": "C", "value": format!("{TRAIN} steps=9") }, { "name": "UNUSED", "value": format!("{TRAIN} steps=9") }]);
+    let made = Case::script("eval \"$C\"").container("env", variables).made();
+    assert!(made.env("C").starts_with("python3 /preflight/launcher.py") && !made.text().contains("steps=9"));
+
+    let case = Case::script("bash /mnt/run.sh").volume(json!({ "configMap": { "name": "scripts" } }));
+    case.stops("NEEDS_RECIPE", "/mnt/run.sh");
+    let made = case.with(config_map("scripts", json!({ "run.sh": format!("{TRAIN}\ngsutil cp x gs://b\n") }))).made();
+    assert_eq!(
+        made.objects[1]["data"]["run.sh"],
+        format!("python3 /preflight/launcher.py -m MaxText.train base.yml {ADDED}\ntrue\n")
+    );
+    assert_eq!(made.pod()["volumes"][0]["configMap"]["name"], made.objects[1]["metadata"]["name"]);
+}
+
+#[test]
+fn torchrun_and_accelerate_start_the_launcher_once_for_each_device() {
+    let case =
+        |start: &str| Case::of(job_set(&[replicated("w", 1, 2, gpu_pod(&format!("{start} --micro-batch-size 1")))]));
+    for (start, expected) in [
+        (
+            "torchrun --nnodes 1:4 --nproc-per-node gpu --max-restarts 3 --local-ranks-filter 0 pretrain_gpt.py",
+            "torchrun --nnodes=2 --nproc-per-node gpu --max_restarts=0 /preflight/launcher.py pretrain_gpt.py",
+        ),
+        (
+            "python -m torch.distributed.run --nnodes=2 --nproc_per_node=8 -m pretrain_gpt",
+            "python -m torch.distributed.run --nnodes=2 --nproc_per_node=8 /preflight/launcher.py -m pretrain_gpt",
+        ),
+        (
+            "accelerate launch --multi_gpu --num_processes 16 pretrain_gpt.py",
+            "accelerate launch --multi_gpu --num_processes 16 /preflight/launcher.py pretrain_gpt.py",
+        ),
+    ] {
+        let made = case(start).made();
+        assert!(made.script().starts_with(expected), "{}", made.script());
+        assert_eq!(made.counts(), (16, 1, 16));
+    }
+    case("torchrun --nnodes=2 --nproc_per_node=4 pretrain_gpt.py").stops("NEEDS_RECIPE", "4 processes for 8 devices");
+    case("torchrun --nnodes=3 --nproc_per_node=8 pretrain_gpt.py").stops("NEEDS_RECIPE", "for 3 hosts");
+}
+
+#[test]
+fn a_pass_is_not_to_be_reused_where_code_is_fetched_at_start() {
+    assert_eq!(Case::script(TRAIN).made().verified.volatile, None);
+    for fetch in
+        ["pip install -U jax", "git clone https://example.com/r", "curl -L https://example.com/i | sh", "bash setup.sh"]
+    {
+        assert!(Case::script(&format!("{fetch}; {TRAIN}")).made().verified.volatile.is_some(), "{fetch}");
+    }
+}

@@ -1,0 +1,12 @@
+//! The rules and the invariants, through the crate's public interface.
+
+mod authored;
+mod commands;
+mod fixtures;
+mod input;
+mod invariants;
+mod kinds;
+mod pods;
+mod properties;
+mod recipes;
+mod settings;

@@ -1,0 +1,94 @@
+//! Recipes that users write.
+
+use preflight_core::recipe::Recipe;
+
+use crate::fixtures::*;
+
+#[test]
+fn an_unknown_program_is_named_with_a_skeleton_that_works_once_finished() {
+    let case =
+        || Case::script("python /app/own.py --train_steps 900 --layers=8 --output_dir gs://b/o --note $'a\\nb: c'");
+    let (verdict, skeleton) = case().stopped();
+    let skeleton = skeleton.unwrap();
+    assert!(verdict.summary.contains("/app/own.py") && skeleton.contains("\"layers\"  # \"8\""), "{skeleton}");
+
+    case().recipe(&skeleton).stops("NEEDS_RECIPE", "not finished");
+    let finished: String = skeleton.split_inclusive('\n').filter(|line| !line.starts_with("unavailable")).collect();
+    assert_eq!(
+        case().recipe(&finished).made().launched()[..6],
+        ["/app/own.py", "--train_steps", "1", "--layers=8", "--output_dir", "/tmp/preflight"]
+    );
+}
+
+#[test]
+fn a_recipe_sets_drops_and_adds_in_the_programs_own_spelling() {
+    let made = Case::script("python own.py gs://in --max-steps 9 --files a b --lr -1 --resume")
+        .recipe(
+            "name: own\nmatch: {programs: [own.py], images: [example.com/trainer]}\narguments:\n\
+         - {keys: ['#1'], replace: '{scratch}', reason: r}\n- {keys: [max_steps], set: '{steps}', reason: r}\n\
+         - {keys: [files, 'res*'], drop: true, reason: r}\n- {keys: [fake], flag: true, reason: r}\n\
+         - {keys: [note], set: \"it's $(x); `y`\", reason: r}\n- {keys: [absent], replace: x, reason: r}\n\
+         env: [{keys: [MODE], set: $(off), reason: r}]",
+        )
+        .made();
+    assert_eq!(made.launched().join("|"), "own.py|/tmp/preflight|--max-steps|1|--lr|-1|--fake|--note|it's $(x); `y`");
+    assert_eq!(made.env("MODE"), "$$(off)");
+    assert!(made.verified.recipe.is_some());
+}
+
+#[test]
+fn a_recipe_can_extend_a_shipped_one() {
+    let case = Case::script("python prepare.py && python -m fork.train base.yml steps=9 upload=true");
+    let made = case
+        .recipe(
+            "name: fork\nextends: maxtext\nmatch: {programs: [fork.train]}\ncompanions: [prepare.py]\n\
+         arguments: [{keys: [upload], replace: 'false', reason: r}]",
+        )
+        .made();
+    assert!(
+        made.script().starts_with("python prepare.py && ")
+            && made.script().contains("steps=1 upload=false dataset_type=synthetic")
+    );
+}
+
+#[test]
+fn no_recipe_can_mend_the_job() {
+    let recipe = |rules: &str| format!("name: r\nmatch: {{programs: [MaxText.train]}}\nstyle: assignments\n{rules}");
+    for rules in [
+        "arguments: [{keys: [per_device_batch_size], set: '1', reason: r}]",
+        "env: [{keys: [XLA_FLAGS], drop: true, reason: r}]",
+    ] {
+        assert!(Recipe::parse(&recipe(rules)).unwrap_err().message.contains("may not change"));
+    }
+    for rules in [
+        "arguments: [{keys: ['*'], drop: true, reason: r}]",
+        "arguments: [{keys: [base_emb_dim], set: '8', reason: r}]",
+    ] {
+        Case::script(&format!("{TRAIN} model_name=m"))
+            .recipe(&recipe(rules))
+            .is_refused("could pass where production fails");
+    }
+    let variables = Case::script(&format!("XLA_FLAGS=--x {TRAIN}"))
+        .recipe(&recipe("env: [{keys: ['XLA*'], drop: true, reason: r}]"));
+    variables.is_refused("could pass where production fails");
+}
+
+#[test]
+fn a_bad_recipe_is_refused_with_its_cause() {
+    for (text, why) in [
+        ("name: r\nmatch: {}", "`match` needs"),
+        ("name: r\nmatch: {programs: ['(']}", "regex"),
+        ("name: r\nmatch: {programs: [x]}\nargumnets: []", "line 3"),
+        ("name: r\nmatch: {programs: [x]}\narguments: [{keys: [a], reason: r}]", "exactly one"),
+        ("name: r\nextends: nothing", "maxtext"),
+    ] {
+        let message = Recipe::parse(text).unwrap_err().message;
+        assert!(message.contains(why), "{message}");
+    }
+}
+
+#[test]
+fn a_recipe_with_no_synthetic_data_says_so_and_does_not_apply() {
+    Case::script("python sft.py --output_dir o --per_device_train_batch_size 1")
+        .stops("NEEDS_RECIPE", "no synthetic data");
+}
