@@ -14,6 +14,8 @@ pub enum Fault {
     Error(u16, &'static str),
     /// It does nothing, and is answered with 200 and this body.
     Answer(Value),
+    /// It does nothing, and is answered with an event stream of just these frames.
+    Stream(Vec<crate::agentcore::Frame>),
     /// It is carried out, and its connection dropped in place of a reply.
     LoseReply,
     /// It waits for the gate, and is then served, whether or not its caller is still there.

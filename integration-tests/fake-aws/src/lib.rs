@@ -10,6 +10,7 @@
 //! assert_eq!(fake.count("GetCallerIdentity"), 3);
 //! ```
 
+pub mod agentcore;
 pub mod build;
 mod call;
 mod clock;
@@ -48,6 +49,7 @@ struct World {
     clock: Arc<FakeClock>,
     calls: Mutex<Vec<Call>>,
     faults: fault::Script,
+    agentcore: agentcore::State,
     build: build::State,
 }
 
@@ -97,6 +99,11 @@ impl FakeAws {
         &self.world.clock
     }
 
+    /// The state of AgentCore.
+    pub fn agentcore(&self) -> &agentcore::State {
+        &self.world.agentcore
+    }
+
     /// The state of ECR, S3, CodeBuild and Logs.
     pub fn build(&self) -> &build::State {
         &self.world.build
@@ -130,6 +137,7 @@ impl FakeAws {
 
 impl Drop for FakeAws {
     fn drop(&mut self) {
+        self.world.agentcore.end_sessions();
         // A plain drop is not allowed inside an async test.
         self.threads.take().unwrap().shutdown_background();
     }

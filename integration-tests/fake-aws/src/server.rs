@@ -8,7 +8,7 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
 
 use crate::{
-    ACCOUNT, Call, Fault, World, build,
+    ACCOUNT, Call, Fault, World, agentcore, build,
     reply::{self, Outcome, Reply, refusal},
     signature,
 };
@@ -30,20 +30,21 @@ pub async fn serve(listener: std::net::TcpListener, world: Arc<World>) {
 
 /// An error drops the connection.
 async fn answer(world: Arc<World>, request: http::Request<Incoming>) -> io::Result<Reply> {
-    let (http::request::Parts { method, uri, headers, .. }, body) = request.into_parts();
+    let (http::request::Parts { method, uri, headers, mut extensions, .. }, body) = request.into_parts();
     let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
     let [service, region, operation] = Default::default();
-    let mut call = Call { service, region, operation, method, uri, headers, body };
+    let mut call = Call { service, region, operation, method, uri, headers, body, upgrade: extensions.remove() };
     if let Err(refusal) = signature::verify(&mut call) {
         return Ok(refusal.reply(&call.service));
     }
     call.operation = operation_of(&call).unwrap_or_default();
-    world.calls.lock().unwrap().push(call.clone());
+    world.calls.lock().unwrap().push(Call { upgrade: None, ..call.clone() });
 
     let outcome = match world.faults.next(&call.operation) {
         Fault::Pass => handle(&world, &call).await,
         Fault::Error(status, code) => Err(refusal(status, code, "a scripted fault")),
         Fault::Answer(body) => Ok(reply::json(200, &body)),
+        Fault::Stream(frames) => Ok(agentcore::scripted(frames)),
         Fault::Hold(gate) => {
             gate.pass().await;
             handle(&world, &call).await
@@ -60,6 +61,7 @@ async fn answer(world: Arc<World>, request: http::Request<Incoming>) -> io::Resu
 
 fn operation_of(call: &Call) -> Option<String> {
     match &*call.service {
+        "bedrock-agentcore" => agentcore::operation(call).map(Into::into),
         "s3" => build::s3_operation(call).map(Into::into),
         "sts" => form_urlencoded::parse(&call.body).find(|(name, _)| name == "Action").map(|(_, action)| action.into()),
         _ => call.header("x-amz-target").split_once('.').map(|(_, operation)| operation.into()),
@@ -69,6 +71,7 @@ fn operation_of(call: &Call) -> Option<String> {
 async fn handle(world: &Arc<World>, call: &Call) -> Outcome {
     match (&*call.service, &*call.operation) {
         ("ecr" | "s3" | "codebuild" | "logs", _) => build::handle(world, call).await,
+        ("bedrock-agentcore", _) => agentcore::handle(world, call).await,
         ("sts", "GetCallerIdentity") => {
             let user = format!("<Account>{ACCOUNT}</Account><Arn>arn:aws:iam::{ACCOUNT}:user/tester</Arn>");
             let result = format!("<GetCallerIdentityResult>{user}</GetCallerIdentityResult>");

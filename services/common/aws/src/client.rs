@@ -110,6 +110,11 @@ impl Aws {
         .await
     }
 
+    /// Makes a call, and returns once its reply has begun. Nothing after that is tried again.
+    pub(crate) async fn begin(&self, request: Request) -> Result<reqwest::Response, Error> {
+        self.retrying(&request, || self.try_once(&request)).await
+    }
+
     async fn retrying<T, F>(&self, request: &Request, attempt: impl Fn() -> F) -> Result<T, Error>
     where
         F: Future<Output = Result<T, Cause>>,

@@ -8,6 +8,7 @@
 //! let created: Value = aws.send(Request::rpc(ECR, "CreateRepository", &body).retry(Retry::IDEMPOTENT)).await?.json()?;
 //! ```
 
+pub mod agentcore;
 mod client;
 mod clock;
 mod error;

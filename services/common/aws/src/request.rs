@@ -23,6 +23,8 @@ pub struct Request {
     /// The path and the query.
     pub(crate) target: String,
     pub(crate) headers: Vec<(&'static str, String)>,
+    /// Those of one hop, which a proxy may change.
+    pub(crate) unsigned_headers: Vec<(&'static str, String)>,
     pub(crate) body: Body,
     pub(crate) retry: Retry,
     pub(crate) timeout: Option<Duration>,
@@ -42,6 +44,7 @@ impl Request {
             method,
             target: path.into(),
             headers: Vec::new(),
+            unsigned_headers: Vec::new(),
             body: Body::Bytes(Bytes::new()),
             retry: Retry::UNLESS_RUN,
             timeout: Some(Duration::from_secs(60)),

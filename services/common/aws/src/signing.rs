@@ -64,6 +64,6 @@ impl Signer {
             SignableRequest::new(request.method.as_str(), url, own, body).map_err(|error| invalid(&error))?;
         let (instructions, _) = sign(signable, &params.into()).map_err(|error| invalid(&error))?.into_parts();
         let added = instructions.into_parts().0.into_iter().map(|header| (header.name(), header.value().to_owned()));
-        Ok(request.headers.iter().cloned().chain(added).collect())
+        Ok(request.headers.iter().chain(&request.unsigned_headers).cloned().chain(added).collect())
     }
 }
