@@ -14,7 +14,7 @@ fn bad_input_exits_2_with_its_place_and_cause() {
         refused.stderr
     };
     for (content, says) in [
-        (JOBSET.replace("      replicas: 3", "\treplicas: 3").into_bytes(), "line 9"),
+        (JOBSET.replace("      replicas: 3", "\treplicas: 3").into_bytes(), "tab at line"),
         (JOBSET.replace("16x16", "16x17").into_bytes(), "16x17"),
         (b"apiVersion: v1\nkind: Service\nmetadata: {name: web}\n".to_vec(), "Service"),
         (b" \n".to_vec(), "empty"),

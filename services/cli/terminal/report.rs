@@ -1,12 +1,14 @@
 //! A derivation for a person: what was made, and then, last on the screen, the verdict and what to do.
 
+use std::collections::HashSet;
+
 use console::Style;
 use preflight_proto::v1::{Blame, Change, Derivation, Finding, Level, Outcome, State, Verdict};
 
 use super::{page::Page, words};
 
 const FINDINGS_SHOWN: usize = 3;
-const VALUE_CHARS: usize = 100;
+const VALUE_CHARS: usize = 60;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
@@ -67,19 +69,36 @@ pub(super) fn changes(page: &mut Page, changes: &[Change], detail: Detail) {
         return;
     }
     page.heading("Changes");
-    let shown = |value: &str| match detail {
-        Detail::Everything => value.to_owned(),
-        _ => console::truncate_str(&value.split_whitespace().collect::<Vec<_>>().join(" "), VALUE_CHARS, "…")
-            .into_owned(),
-    };
-    for group in changes.chunk_by(|one, next| one.path == next.path) {
-        page.text(2, &Style::new().cyan(), &group[0].path);
-        for change in group {
-            page.labelled(4, ("- ", &Style::new().red()), &shown(&change.from));
-            page.labelled(4, ("+ ", &Style::new().green()), &shown(&change.to));
+    if detail == Detail::Everything {
+        for change in changes {
+            page.text(2, &Style::new().cyan(), &change.path);
+            page.labelled(4, ("- ", &Style::new().red()), &change.from);
+            page.labelled(4, ("+ ", &Style::new().green()), &change.to);
             page.text(6, &Style::new().dim(), &change.reason);
         }
+        return;
     }
+    let mut reasons = HashSet::new();
+    for reason in changes.iter().map(|change| &change.reason).filter(|reason| reasons.insert(*reason)) {
+        page.text(2, &Style::new(), reason);
+        changes.iter().filter(|change| change.reason == *reason).for_each(|change| change_in_brief(page, change));
+    }
+}
+
+/// One line, with the path less the part that all of a pod's fields share.
+fn change_in_brief(page: &mut Page, change: &Change) {
+    let brief = |value: &str| {
+        console::truncate_str(&value.split_whitespace().collect::<Vec<_>>().join(" "), VALUE_CHARS, "…").into_owned()
+    };
+    let path = change.path.rsplit("template.spec.").next().unwrap_or_default();
+    let (from, to) = (brief(&change.from), brief(&change.to));
+    let (before, between) = match (from.is_empty(), to.is_empty()) {
+        (true, _) => (": + ", ""),
+        (false, true) => (": - ", ""),
+        (false, false) => (": ", " → "),
+    };
+    let (plain, dim, red, green) = (Style::new(), Style::new().dim(), Style::new().red(), Style::new().green());
+    page.parts([("    ", &plain), (path, &dim), (before, &dim), (&from, &red), (between, &dim), (&to, &green)]);
 }
 
 fn conclusion(page: &mut Page, derivation: &Derivation, verdict: &Verdict, detail: Detail) {

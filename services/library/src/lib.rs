@@ -3,7 +3,6 @@
 mod lease;
 
 use jiff::Timestamp;
-use preflight_core::mask::mask;
 use preflight_proto::v1::{library_service_server::LibraryService, *};
 use preflight_rpc::status::invalid;
 use preflight_store::{self as store, EntryKey, PageRequest, RecordKey, Revised, Store, entry};
@@ -58,11 +57,9 @@ impl Library {
 impl LibraryService for Library {
     async fn record_run(&self, request: Request<RecordRunRequest>) -> Reply<RecordRunResponse> {
         let RecordRunRequest { entry, run } = request.into_inner();
-        let mut entry =
-            entry.filter(|entry| !entry::fingerprint(entry).is_empty()).ok_or_else(|| lacks("fingerprint"))?;
+        let entry = entry.filter(|entry| !entry::fingerprint(entry).is_empty()).ok_or_else(|| lacks("fingerprint"))?;
         let mut run = run.filter(|run| !run.id.is_empty()).ok_or_else(|| lacks("run id"))?;
         run.end_time.get_or_insert_with(preflight_rpc::convert::now);
-        entry.source_manifest = mask(&entry.source_manifest).into_owned();
         let name = self.store.record_run(entry, run).await.map_err(failed)?;
         Ok(Response::new(RecordRunResponse { name: name.unwrap_or_default() }))
     }

@@ -15,6 +15,7 @@ use tonic::{
     transport::{Identity, ServerTlsConfig, server::TcpIncoming},
 };
 use tonic_health::ServingStatus;
+use tonic_reflection::pb::{v1, v1alpha};
 use tower::{Service, ServiceExt, service_fn};
 use tracing::Instrument;
 
@@ -22,6 +23,9 @@ use crate::{Channel, MAX_MESSAGE_BYTES, Reply, Request, Response, Token, channel
 
 /// Probes carry no token, and reflection tells only what the published contracts do.
 const OPEN_TO_ALL: [&str; 2] = ["/grpc.health.v1.Health/", "/grpc.reflection."];
+
+const REFLECTION: [&str; 2] =
+    [v1::server_reflection_server::SERVICE_NAME, v1alpha::server_reflection_server::SERVICE_NAME];
 
 /// A set of services.
 #[derive(Debug, Clone, Default)]
@@ -130,8 +134,11 @@ impl Server {
         let reflection = || {
             let builder = tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(preflight_proto::DESCRIPTORS)
-                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET);
-            services.names.iter().fold(builder, |builder, name| builder.with_service_name(*name))
+                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+                .register_encoded_file_descriptor_set(v1::FILE_DESCRIPTOR_SET)
+                .register_encoded_file_descriptor_set(v1alpha::FILE_DESCRIPTOR_SET)
+                .include_reflection_service(false);
+            services.names.iter().chain(&REFLECTION).fold(builder, |builder, name| builder.with_service_name(*name))
         };
         let (current, alpha) = (reflection().build_v1()?, reflection().build_v1alpha()?);
         let routes = services.routes.add_service(current).add_service(alpha).prepare();

@@ -12,7 +12,7 @@ use preflight_proto::v1::{check_response::Update, checker_service_server::Checke
 use preflight_rpc::{GeneratorClient, LibraryClient, Services};
 use preflight_store::Sqlite;
 use tempfile::TempDir;
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::timeout};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status};
 
@@ -105,7 +105,7 @@ impl Rig {
     }
 
     pub async fn call(&mut self) -> Call {
-        self.calls.recv().await.unwrap()
+        timeout(Duration::from_mins(1), self.calls.recv()).await.expect("a call of Check").unwrap()
     }
 
     /// Starts a derivation in a generator that dies, with no chance to clean up, once the checker has been called.
