@@ -66,10 +66,16 @@ fn a_production_command_passes_on_two_hosts_after_one_real_step() {
 #[test]
 fn the_same_image_with_no_tpu_fails() {
     require!(UserNamespaces);
+    let cluster = slice_of(image().without_tpu());
     // With no mesh to contradict it, MaxText by itself would train on the CPU and exit 0.
-    let verdict = failure(&slice_of(image().without_tpu()), &JOBSET.replace(" ici_fsdp_parallelism=8", ""));
-    assert_eq!(verdict.level(), Level::Hardware);
-    assert_first_finding_mentions(&verdict, "tpu");
+    for manifest in [JOBSET, &JOBSET.replace(" ici_fsdp_parallelism=8", "")] {
+        let verdict = failure(&cluster, manifest);
+        assert_eq!(
+            (verdict.level(), verdict.findings[0].code.as_str()),
+            (Level::Hardware, "WRONG_PLATFORM"),
+            "{verdict:#?}"
+        );
+    }
 }
 
 #[test]

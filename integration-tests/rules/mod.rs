@@ -1,1 +1,4 @@
 //! Derived commands, really executed, and accepted by a real API server.
+
+mod corpus;
+mod executed;

@@ -483,6 +483,12 @@ def worst(reports: list[Report]) -> Report:
 # Following a workload, into the processes that it spawns
 
 
+def fell_back_to_cpu() -> bool:
+    """Whether JAX found no TPU. PyTorch/XLA and Ray's driver may use JAX on the CPU by design."""
+    only_jax = (PLAN["platform"], PLAN["mode"]) == ("tpu", "direct") and "torch_xla" not in sys.modules
+    return only_jax and jax_started() and not started_runtime()[1]
+
+
 def run_to_end(run: Callable[[], object]) -> None:
     """Returns only if the program succeeds, and only in the process that started it."""
     process = os.getpid()
@@ -495,6 +501,9 @@ def run_to_end(run: Callable[[], object]) -> None:
         if traceback.extract_tb(error.__traceback__)[-1].filename == HARNESS:
             traceback.print_exc()
             give_up(f"{type(error).__name__}: {error}")
+        if fell_back_to_cpu():
+            # Whatever then broke, such as a mesh with too few devices, is not the cause.
+            publish([probe(new_report())])
         raise
     if os.getpid() != process:
         sys.exit(0)
