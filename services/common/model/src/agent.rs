@@ -126,6 +126,7 @@ impl Agent<'_> {
         let reply = self.in_time(call).await??;
         let cost_usd = self.budget.charge(reply.tokens, price);
         self.observer.observe(Event::Reply { text: mask(&reply.text).into(), tokens: reply.tokens, cost_usd }).await;
+        self.budget.check_counted(reply.tokens, price)?;
         Ok(reply)
     }
 

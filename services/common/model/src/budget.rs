@@ -97,8 +97,8 @@ pub enum Spent {
     /// `--max-cost`.
     #[error("the budget of money is spent; raise --max-cost")]
     Cost,
-    /// `--max-cost` came with a request, and this service has no price for its model.
-    #[error("--max-cost cannot be kept, as the model's price is unknown; state it with --model-price")]
+    /// `--max-cost` came with a request and this service has no price for its model, or a reply counted no tokens.
+    #[error("--max-cost cannot be kept: the model has no --model-price, or its server does not count tokens")]
     Unpriced,
     /// `--max-slice-runs`.
     #[error("the budget of slice runs is spent; raise --max-slice-runs")]
@@ -185,6 +185,12 @@ impl Budget {
             ..Spending::default()
         });
         cost_usd
+    }
+
+    /// A server that counts no tokens would spend without limit.
+    pub(crate) fn check_counted(&self, tokens: Tokens, price: Option<Price>) -> Result<(), Spent> {
+        let uncounted = self.limits.cost_usd.is_some() && tokens.input == 0 && price != Some(Price::default());
+        if uncounted { Err(Spent::Unpriced) } else { Ok(()) }
     }
 
     fn total(&self) -> MutexGuard<'_, Spending> {

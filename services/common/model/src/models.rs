@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use crate::{Model, Script, script::Recorder};
+use crate::{Model, Script, provider::Hosted, script::Recorder};
 
 /// How many derivations' places in the checker's script are kept.
 const REMEMBERED: usize = 4096;
@@ -15,6 +15,7 @@ const REMEMBERED: usize = 4096;
 #[derive(Debug, Clone)]
 pub(crate) enum Seat {
     Script(Script),
+    Hosted(Hosted),
 }
 
 /// The models of both agents. Clones share their connections and their places in scripts.
@@ -64,6 +65,7 @@ impl Models {
     ) -> Box<dyn Model> {
         let model: Box<dyn Model> = match seat {
             Seat::Script(script) => Box::new(place(script)),
+            Seat::Hosted(hosted) => Box::new(hosted.clone()),
         };
         let Some(folder) = &self.recordings else { return model };
         // The id comes from a request, and must not choose the folder.

@@ -1,23 +1,14 @@
 //! The flags that choose models and budgets, checked before any work starts.
 
-use std::{fs::DirBuilder, os::unix::fs::DirBuilderExt, path::PathBuf, time::Duration};
+use std::{fs::DirBuilder, os::unix::fs::DirBuilderExt, path::PathBuf, sync::Arc, time::Duration};
 
-use clap::{Args, ValueEnum, builder::NonEmptyStringValueParser, value_parser};
+use clap::{Args, builder::NonEmptyStringValueParser, value_parser};
 
-use crate::{Limits, Models, Price, Script, models::Seat};
-
-/// Whose API is called.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Provider {
-    /// The Gemini API
-    Gemini,
-    /// Gemini or Claude on Vertex AI
-    Vertex,
-    /// Anthropic's Messages API
-    Anthropic,
-    /// Any endpoint that speaks OpenAI's Chat Completions
-    Openai,
-}
+use crate::{
+    Limits, Models, Price, Provider, Script,
+    models::Seat,
+    provider::{Endpoint, Hosted},
+};
 
 /// Settings that cannot work.
 #[derive(Debug, thiserror::Error)]
@@ -44,6 +35,12 @@ pub enum SettingsError {
         /// Why not.
         problem: String,
     },
+}
+
+impl SettingsError {
+    pub(crate) fn unusable(what: &str, problem: impl ToString) -> Self {
+        Self::Unusable { what: what.into(), problem: problem.to_string() }
+    }
 }
 
 /// Which models answer the agents, and what they may spend.
@@ -127,26 +124,46 @@ impl ModelFlags {
 
     /// Checks the settings, keys and scripts, and calls nobody. `None` if no provider or script is named.
     pub fn load(&self) -> Result<Option<Models>, SettingsError> {
+        self.load_with(&|name| std::env::var(name).ok())
+    }
+
+    /// As [`load`](Self::load), with the providers' variables taken from `variable`.
+    pub fn load_with(&self, variable: &dyn Fn(&str) -> Option<String>) -> Result<Option<Models>, SettingsError> {
         let needs = |flag: &str, other| Err(SettingsError::Needs(flag.into(), other));
-        if let (None, Some(flag)) = (self.provider, self.for_a_provider()) {
-            return needs(flag, "--provider");
-        }
-        let seat =
-            |script: &Option<PathBuf>| script.as_deref().map(|path| Script::load(path).map(Seat::Script)).transpose();
-        let (generator, checker) = match (seat(&self.generator_script)?, seat(&self.checker_script)?) {
-            (Some(generator), Some(checker)) => (generator, checker),
-            (Some(_), None) => return needs("--generator-script", "--checker-script or --provider"),
-            (None, Some(_)) => return needs("--checker-script", "--generator-script or --provider"),
-            (None, None) if self.record_scripts.is_some() => return needs("--record-scripts", "--provider"),
-            (None, None) => return Ok(None),
+        let script = |path: &Option<PathBuf>| path.as_deref().map(Script::load).transpose();
+        let scripts = (script(&self.generator_script)?, script(&self.checker_script)?);
+        let (generator, checker) = match (self.provider, self.for_a_provider(), scripts) {
+            (None, Some(flag), _) => return needs(flag, "--provider"),
+            (_, _, (Some(generator), Some(checker))) => (Seat::Script(generator), Seat::Script(checker)),
+            (Some(provider), _, (generator, checker)) => {
+                let endpoint = Arc::new(Endpoint::new(provider, self.model_base_url.as_deref(), variable)?);
+                let seat = |script: Option<Script>, model: Option<&str>| match script {
+                    Some(script) => Ok(Seat::Script(script)),
+                    None => self.hosted(&endpoint, model.or(self.model.as_deref())).map(Seat::Hosted),
+                };
+                (seat(generator, None)?, seat(checker, self.checker_model.as_deref())?)
+            }
+            (None, _, (Some(_), None)) => return needs("--generator-script", "--checker-script or --provider"),
+            (None, _, (None, Some(_))) => return needs("--checker-script", "--generator-script or --provider"),
+            (None, _, (None, None)) if self.record_scripts.is_some() => return needs("--record-scripts", "--provider"),
+            (None, _, (None, None)) => return Ok(None),
         };
         if let Some(folder) = &self.record_scripts {
-            DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|error| SettingsError::Unusable {
-                what: format!("--record-scripts {}", folder.display()),
-                problem: error.to_string(),
-            })?;
+            let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+            made.map_err(|error| SettingsError::unusable(&format!("--record-scripts {}", folder.display()), error))?;
         }
         Ok(Some(Models::new(generator, checker, self.record_scripts.clone())))
+    }
+
+    fn hosted(&self, endpoint: &Arc<Endpoint>, model: Option<&str>) -> Result<Hosted, SettingsError> {
+        let provider = endpoint.provider;
+        let model = model.or(provider.default_model());
+        let model = model.ok_or_else(|| SettingsError::Needs(format!("--provider {provider}"), "--model"))?;
+        let price = self.model_price.iter().rfind(|(name, _)| name == model).map(|(_, price)| *price);
+        if self.max_cost.is_some() && price.is_none() {
+            return Err(SettingsError::Unpriced(model.into()));
+        }
+        Ok(Hosted { endpoint: endpoint.clone(), model: model.into(), price })
     }
 }
 

@@ -72,7 +72,7 @@ impl<'a, T: Send + 'a> Tools<'a, T> {
         match &call.arguments {
             Value::Null => handler(json!({})).await,
             Value::Object(_) => handler(call.arguments.clone()).await,
-            _ => Err("bad arguments: expected one JSON object".into()),
+            _ => Err("bad arguments: expected one whole JSON object".into()),
         }
     }
 }

@@ -45,13 +45,10 @@ pub struct Reply {
     pub calls: Vec<ToolCall>,
     /// What the call used.
     pub tokens: Tokens,
-    /// The reply as the provider gave it.
-    pub original: Original,
+    /// The reply in its provider's format, to be sent back as it is: providers sign their models' reasoning, and
+    /// refuse a history in which it is missing or altered. Null if it was empty, or came from a script.
+    pub original: Value,
 }
-
-/// Providers sign their models' reasoning, and refuse a history in which it is missing or altered.
-#[derive(Debug, Clone, Default)]
-pub struct Original(pub(crate) Option<Value>);
 
 /// The size of one model call.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
@@ -65,7 +62,7 @@ pub struct Tokens {
 /// A model's request to run a tool.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct ToolCall {
-    /// Ties the result to the call.
+    /// Ties the result to the call. Empty if the provider goes by their order.
     pub id: String,
     /// The tool, which may not exist.
     pub name: String,
