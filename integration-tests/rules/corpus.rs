@@ -3,7 +3,7 @@
 use std::{env, fs, path::Path};
 
 use preflight_proto::v1::Level;
-use preflight_testbed::{Cluster, skip};
+use preflight_testbed::{Cluster, process, skip};
 
 use crate::support::{Preflight, repository};
 
@@ -43,7 +43,7 @@ fn the_api_server_and_kubectl_accept_every_preflight_of_a_corpus() {
     let crds = env::var_os("PREFLIGHT_TEST_CRDS").map(|crds| Path::new(&crds).join("jobset.x-k8s.io_jobsets.yaml"));
     if let Some(crd) = crds.filter(|crd| crd.exists()) {
         cluster.kubectl(&["apply", "--server-side", "-f", crd.to_str().unwrap()]);
-        cluster.kubectl(&["wait", "--for=condition=Established", "crd/jobsets.jobset.x-k8s.io"]);
+        process::eventually("JobSets are served", || cluster.get("/apis/jobset.x-k8s.io/v1alpha2/jobsets").is_some());
         kinds.push("JobSet");
     }
     let accepted = admit_all(Path::new(&folder), &cluster, &kinds);
