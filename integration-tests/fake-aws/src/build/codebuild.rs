@@ -28,7 +28,7 @@ pub fn unzip(source: &[u8]) -> Option<Archive> {
         let (mut entry, mut bytes) = (zip.by_index(index).ok()?, Vec::new());
         entry.read_to_end(&mut bytes).ok()?;
         let [name, text] = [entry.name_raw(), &bytes].map(|bytes| String::from_utf8_lossy(bytes).into());
-        Some((name, (entry.unix_mode()? & 0o7777, text)))
+        Some((name, ((entry.external_attributes() >> 16) & 0o7777, text)))
     });
     entries.collect()
 }

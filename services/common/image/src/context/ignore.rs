@@ -66,7 +66,12 @@ impl Rule {
         if pattern.is_empty() {
             return Err("a ! needs a pattern after it");
         }
+        // Docker trims and cleans twice, and looks for the `!` again in between.
         let pattern = clean(pattern);
+        let pattern = clean(if keeps { pattern.trim_end() } else { pattern.trim() });
+        if !keeps && pattern.starts_with('!') {
+            return Err(r"Docker would take this name's ! for an exception; write it as \!");
+        }
         let regex = Regex::new(&format!("(?s)^{}$", translate(&pattern)?)).map_err(|_| BAD_CLASS)?;
         Ok(Self { keeps, pattern, regex })
     }
