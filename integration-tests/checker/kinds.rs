@@ -147,7 +147,8 @@ impl Kind {
         let minimal = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": name}, "spec": spec});
         cluster
             .apply(real.iter().find(|text| text.contains(&format!("name: {name}\n"))).unwrap_or(&minimal.to_string()));
-        cluster.kubectl(&["wait", "--for=condition=established", &format!("crd/{name}")]);
+        let list = format!("/apis/{}", self.resource());
+        eventually("the kind is served", || cluster.try_kubectl(&["get", "--raw", &list], "").is_ok());
     }
 
     /// The one container that trains or relays logs all the evidence. `server` is what those that hold chips do.

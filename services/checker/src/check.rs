@@ -122,7 +122,7 @@ impl Check {
             Err(status) if status.code() == Code::NotFound => Entry::default(),
             Err(status) => return Err(status),
         };
-        if let Some(result) = self.from_library(&entry, &plan).await {
+        if let Some(result) = self.recall(&entry, &plan).await {
             return Ok(result);
         }
 
@@ -137,7 +137,7 @@ impl Check {
     }
 
     /// The answer that the library already holds: this attempt's own run, or a pass that may be reused.
-    async fn from_library(&self, entry: &Entry, plan: &Plan) -> Option<CheckResult> {
+    async fn recall(&self, entry: &Entry, plan: &Plan) -> Option<CheckResult> {
         let stored_name = entry.preflight.as_ref()?.name.clone();
         let answer = CheckResult { fingerprint: self.fingerprint().to_owned(), stored_name, ..CheckResult::default() };
         if let Some(own) = entry.runs.iter().find(|run| run.id == self.name) {

@@ -108,8 +108,7 @@ fn noticed(object: &str, pod: Option<&Pod>, seen: &Observations, expected: &Expe
     let bound = pod.is_some_and(|pod| !pod.node.is_empty());
     let standing = events.chain(waits).filter_map(|(text, first_at, last_at)| {
         let (rank, rule) = NOTICES.matching(&text).next()?;
-        let cause =
-            rule.cause.filter(|cause| !cleared(rule, last_at) && !(bound && *cause <= Cause::NeverSchedules))?;
+        let cause = rule.cause.filter(|cause| !(cleared(rule, last_at) || bound && *cause <= Cause::NeverSchedules))?;
         Some((rank, cause, rule.after, text, first_at))
     });
     let (_, cause, after, text, first_at) = standing.min_by_key(|(rank, ..)| *rank)?;
