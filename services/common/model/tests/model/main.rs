@@ -9,3 +9,4 @@ mod rig;
 mod scripts;
 mod server;
 mod settings;
+mod small_model;
