@@ -40,7 +40,12 @@ pub fn host_files_and_processes_are_out_of_sight(backend: &Backend) {
     sleeper.args(["-c", &format!("exec -a {name} sleep 600")]);
     let _sleeper = Daemon::spawn(sleeper);
     eventually("the host's process can be seen", || !named(&name).is_empty());
-    assert_eq!(sandbox.ok("cd /proc; for p in [0-9]*; do [ $p = $$ ] && echo me || echo $p; done"), "1\nme\n");
+    let seen = sandbox.run("cat /proc/[0-9]*/cmdline").stdout;
+    assert!(seen.contains("bash") && !seen.contains(&name), "{seen}");
+    // A microVM has processes of its own.
+    if sandbox.0.opened.backend.as_ref().unwrap().capabilities.unwrap().limits {
+        assert_eq!(sandbox.ok("cd /proc; for p in [0-9]*; do [ $p = $$ ] && echo me || echo $p; done"), "1\nme\n");
+    }
     assert_eq!(sandbox.ok("ls /proc/$$/fd; true"), "0\n1\n2\n");
 }
 

@@ -8,7 +8,7 @@ mod command_line;
 mod containment;
 mod docker;
 mod limits;
-mod rig;
+pub mod rig;
 mod service;
 
 /// The conformance suite: each test, on each backend. Where a backend lacks what a test needs, the test checks that
@@ -39,7 +39,7 @@ macro_rules! conformance {
 
 mod conformance {
     conformance! {
-        backends: [bwrap, docker, none],
+        backends: [bwrap, docker, agentcore, none],
         tests: [
             service::streams_stay_apart_and_a_failure_is_a_result,
             service::a_script_means_what_it_would_to_a_fresh_bash,

@@ -11,6 +11,7 @@ use std::{
     },
 };
 
+use preflight_fake_aws::FakeAws;
 use preflight_proto::v1::{SandboxCapabilities, SandboxCommand, SandboxSpec};
 use preflight_rpc::{Channel, Credentials, Token};
 use preflight_sandbox_executor::{
@@ -39,6 +40,7 @@ pub fn wait<T>(future: impl Future<Output = T>) -> T {
 pub struct Backend {
     entry: &'static Entry,
     pub image: Option<Arc<Image>>,
+    aws: Option<FakeAws>,
     /// Its executors' TMPDIR.
     pub temporary: TempDir,
     /// No other test's containers carry it.
@@ -48,7 +50,8 @@ pub struct Backend {
 impl Backend {
     /// None, and a reported skip, if this machine cannot run it.
     pub fn find(name: &str) -> Option<Self> {
-        let need = [("bwrap", Need::UserNamespaces), ("docker", Need::Docker)].into_iter().find(|it| it.0 == name);
+        let needs = [("bwrap", Need::UserNamespaces), ("docker", Need::Docker), ("agentcore", Need::UserNamespaces)];
+        let need = needs.into_iter().find(|it| it.0 == name);
         if let Some((_, need)) = need.filter(|(_, need)| !need.is_met()) {
             skip::report(need.description());
             return None;
@@ -57,6 +60,7 @@ impl Backend {
         Some(Self {
             entry,
             image: (name == "docker").then(Image::shared),
+            aws: (name == "agentcore").then(FakeAws::start),
             temporary: public_folder(),
             namespace: marker(),
         })
@@ -81,6 +85,7 @@ impl Backend {
         if let Some(host) = std::env::var_os("DOCKER_HOST") {
             preflight = preflight.env("DOCKER_HOST", host);
         }
+        preflight = self.aws.iter().fold(preflight, crate::agentcore::on);
         self.image.iter().fold(preflight, |preflight, image| preflight.env("PREFLIGHT_SANDBOX_IMAGE", &image.0))
     }
 

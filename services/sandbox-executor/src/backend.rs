@@ -57,11 +57,29 @@ impl Context {
 /// A place where sandboxes run.
 #[async_trait]
 pub trait Backend: Send + Sync {
+    /// Learns, before anyone needs a sandbox, whether one could start.
+    async fn probe(&self) -> Result<(), Error> {
+        self.open(Spec { id: new_id(), proxy: None }).await?.close().await;
+        Ok(())
+    }
+
+    /// Does ahead of `open` whatever is slow and shared, such as building an image. Safe to cancel.
+    async fn prepare(&self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Waits until what a cancelled `prepare` had begun is cleaned up.
+    async fn settle(&self) {}
+
     /// Starts a sandbox. It is never cancelled part-way: if the caller leaves, the sandbox is closed afterwards.
     async fn open(&self, spec: Spec) -> Result<Box<dyn Sandbox>, Error>;
 
     /// Removes what killed executors left behind, and notes it in `sweep`.
     async fn cleanup(&self, sweep: &mut Sweep);
+}
+
+pub fn new_id() -> String {
+    uuid::Uuid::new_v4().to_string()
 }
 
 /// The sandbox wanted.
@@ -121,6 +139,11 @@ pub struct Watcher {
 pub enum Output {
     Stdout(Bytes),
     Stderr(Bytes),
+    /// Bytes left out at the source, after more of a stream's start, and before more of its end, than any cap keeps.
+    Omitted {
+        stdout: u64,
+        stderr: u64,
+    },
 }
 
 pub enum Ending {

@@ -5,7 +5,7 @@ use preflight_proto::v1::{SandboxBackend, SandboxCapabilities};
 
 use crate::{
     backend::{Backend, Context, Error},
-    backends::{bwrap::Bubblewrap, docker::Docker, unjailed::Unjailed},
+    backends::{agentcore::AgentCore, bwrap::Bubblewrap, docker::Docker, unjailed::Unjailed},
 };
 
 /// A backend, and what it can do.
@@ -48,6 +48,24 @@ pub static BACKENDS: &[Entry] = &[
         capabilities: JAILED,
         warning: None,
         build: |context| Box::new(Docker::new(context)),
+    },
+    Entry {
+        name: "agentcore",
+        summary: "a microVM on AWS Bedrock AgentCore",
+        capabilities: SandboxCapabilities {
+            isolation: true,
+            no_network: false,
+            limits: false,
+            // The microVM has no way to the proxy, and may never hold a credential of its own.
+            cluster_access: false,
+            shell: true,
+            side_services: false,
+            snapshots: false,
+        },
+        warning: Some(
+            "--sandbox agentcore: commands can reach the internet and use the runtime's role, and have no kubectl",
+        ),
+        build: |context| Box::new(AgentCore::new(context)),
     },
     Entry {
         name: "none",

@@ -5,6 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use clap::{builder::BoolishValueParser, value_parser};
 
 use crate::{
+    backends::agentcore,
     registry::{self, Entry},
     service::limits::{MAX_TIMEOUT, OUTPUT_BYTES},
 };
@@ -70,6 +71,9 @@ pub struct Settings {
     /// The preflight binary to run inside sandboxes, if not this one.
     #[arg(long, global = true, env = "PREFLIGHT_SANDBOX_AGENT", value_name = "FILE")]
     pub sandbox_agent: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub(crate) agentcore: agentcore::settings::Settings,
 }
 
 impl Settings {
@@ -86,7 +90,7 @@ impl Settings {
             ("--sandbox-self-contained", self.sandbox_self_contained),
             ("--sandbox-agent", self.sandbox_agent.is_some()),
         ];
-        changed.into_iter().find_map(|(flag, changed)| changed.then_some(flag))
+        changed.into_iter().find_map(|(flag, changed)| changed.then_some(flag)).or(self.agentcore.operator_flag())
     }
 
     pub(crate) fn timeout(&self) -> Duration {

@@ -56,7 +56,10 @@ impl Runtime {
     /// Replaces the whole configuration: what is not sent goes back to its default.
     fn configure(&mut self, world: &World, body: &Value, status: &str) -> Result<(), Refusal> {
         let image = body["agentRuntimeArtifact"]["containerConfiguration"]["containerUri"].as_str();
-        require(matches(r"\d{12}\.dkr\.ecr\.[a-z0-9-]+\.amazonaws\.com/.+", image.unwrap_or_default()), "containerUri")?;
+        require(
+            matches(r"\d{12}\.dkr\.ecr\.[a-z0-9-]+\.amazonaws\.com/.+", image.unwrap_or_default()),
+            "containerUri",
+        )?;
         require(matches(r"arn:aws[^:]*:iam::\d{12}:role/.+", body["roleArn"].as_str().unwrap_or_default()), "roleArn")?;
         require(body["networkConfiguration"]["networkMode"].is_string(), "networkMode")?;
         let seconds = |name, default| body["lifecycleConfiguration"][name].as_u64().unwrap_or(default);

@@ -63,10 +63,10 @@ async fn converse(world: &World, vm: &Vm, id: &str, connection: TokioIo<hyper::u
         command.stdin(terminal()).stdout(terminal()).stderr(terminal()).spawn().unwrap()
     };
 
+    let metadata = json!({ "shellId": id, "reconnected": false });
+    send(status(json!({ "status": "Success", "metadata": metadata }))).await?;
+    send(frame(2, b"a diagnostic of the platform's")).await?;
     let showing = async {
-        let metadata = json!({ "shellId": id, "reconnected": false });
-        send(status(json!({ "status": "Success", "metadata": metadata }))).await?;
-        send(frame(2, b"a diagnostic of the platform's")).await?;
         let mut screen = ReaderStream::new(tokio::fs::File::from_std(master.try_clone().unwrap()));
         while let Some(Ok(data)) = screen.next().await {
             send(frame(1, &data)).await?;

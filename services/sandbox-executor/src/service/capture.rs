@@ -26,15 +26,21 @@ impl Capture {
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
-        self.raw_bytes += bytes.len() as u64;
+        self.raw_bytes = self.raw_bytes.saturating_add(bytes.len() as u64);
         self.decode(bytes, false);
+    }
+
+    /// Counts bytes that never arrived. The count comes from the sandbox, and may be anything.
+    pub fn omit(&mut self, bytes: u64) {
+        self.raw_bytes = self.raw_bytes.saturating_add(bytes);
+        self.text_bytes = self.text_bytes.saturating_add(bytes);
     }
 
     fn decode(&mut self, bytes: &[u8], last: bool) {
         // Each byte, and the few held from before, becomes at most one three-byte replacement.
         let mut text = String::with_capacity(3 * bytes.len() + 16);
         let _ = self.decoder.decode_to_string(bytes, &mut text, last);
-        self.text_bytes += text.len() as u64;
+        self.text_bytes = self.text_bytes.saturating_add(text.len() as u64);
 
         let room = if self.tail.is_empty() { self.cap / 2 - self.head_bytes } else { 0 };
         let (head, rest) = text.split_at(text.floor_char_boundary(room));

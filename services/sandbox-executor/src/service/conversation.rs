@@ -121,6 +121,10 @@ impl<'a> Conversation<'a> {
                     chunk = output.recv() => match chunk {
                         Some(Output::Stdout(data)) => stdout.push(&data),
                         Some(Output::Stderr(data)) => stderr.push(&data),
+                        Some(Output::Omitted { stdout: out, stderr: err }) => {
+                            stdout.omit(out);
+                            stderr.omit(err);
+                        }
                         None => break,
                     },
                     Ok(room) = self.replies.0.reserve(), if stdout.has_text() || stderr.has_text() => {
@@ -170,6 +174,7 @@ impl<'a> Conversation<'a> {
                         Some(Output::Stdout(data) | Output::Stderr(data)) => {
                             self.replies.send(Reply::ShellOutput(data.into())).await;
                         }
+                        Some(Output::Omitted { .. }) => {}
                         None => break idled,
                     },
                     Ok(room) = typed.reserve(), if waiting.is_some() => if let Some(input) = waiting.take() { room.send(input) },

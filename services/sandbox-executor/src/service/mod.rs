@@ -25,7 +25,7 @@ use tracing::Instrument;
 use self::conversation::{Conversation, Replies};
 use crate::{
     AUDIT, Settings,
-    backend::{Backend, Context, Env, Error, Spec, Sweep},
+    backend::{Backend, Context, Env, Error, Spec, Sweep, new_id},
     proxy::Proxy,
     registry::BACKENDS,
 };
@@ -58,16 +58,16 @@ impl Executor {
         SandboxServiceServer::new(self).max_decoding_message_size(preflight_rpc::MAX_MESSAGE_BYTES)
     }
 
-    /// Starts a sandbox and closes it again, to learn before anyone needs one whether that works.
+    /// Learns, before anyone needs a sandbox, whether one could start.
     pub async fn probe(&self) -> Result<(), Error> {
-        self.backend.open(Spec { id: new_id(), proxy: None }).await?.close().await;
-        Ok(())
+        self.backend.probe().await
     }
 
     /// Waits until every stream has ended and its sandbox is gone.
     pub async fn drained(&self) {
         self.streams.close();
         self.streams.wait().await;
+        self.backend.settle().await;
     }
 
     async fn hold(&self, mut requests: Streaming<OpenSandboxRequest>, replies: &Replies) -> Result<(), Status> {
@@ -88,6 +88,10 @@ impl Executor {
             Status::resource_exhausted(format!("all {most} sandboxes are in use; close one, or raise --max-sandboxes"))
         })?;
 
+        tokio::select! {
+            prepared = self.backend.prepare() => prepared?,
+            () = replies.0.closed() => return Ok(()),
+        }
         let id = new_id();
         let proxy = (entry.capabilities.cluster_access)
             .then(|| Proxy::new(self.cluster.clone(), self.context.namespace.clone(), id.clone()));
@@ -111,10 +115,6 @@ impl Executor {
         tracing::info!(target: AUDIT, sandbox = id, "sandbox closed");
         ended
     }
-}
-
-fn new_id() -> String {
-    uuid::Uuid::new_v4().to_string()
 }
 
 impl From<Error> for Status {

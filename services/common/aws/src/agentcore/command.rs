@@ -95,7 +95,9 @@ fn event(message: &Message) -> Result<Option<Event>, Cause> {
     let body = serde_json::from_slice::<Value>(message.payload());
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     match (header(":message-type"), header(":event-type")) {
-        ("exception", _) => return Err(exception(header(":exception-type"), text(&body.unwrap_or_default()["message"]))),
+        ("exception", _) => {
+            return Err(exception(header(":exception-type"), text(&body.unwrap_or_default()["message"])));
+        }
         ("error", _) => return Err(exception(header(":error-code"), header(":error-message").into())),
         ("event", "chunk") => {}
         _ => return Ok(None),

@@ -111,7 +111,12 @@ fn with_token(configuration: &Configuration) -> Value {
 
 impl Aws {
     /// CreateAgentRuntime.
-    pub async fn create_runtime(&self, name: &str, configuration: &Configuration, tags: &Tags) -> Result<Summary, Error> {
+    pub async fn create_runtime(
+        &self,
+        name: &str,
+        configuration: &Configuration,
+        tags: &Tags,
+    ) -> Result<Summary, Error> {
         let mut body = with_token(configuration);
         (body["agentRuntimeName"], body["tags"]) = (json!(name), json!(tags));
         self.send(request("CreateAgentRuntime", Method::PUT, "/runtimes/".into()).json(&body)).await?.json()

@@ -83,7 +83,8 @@ impl Incoming {
             return Ok(Self::Other);
         }
         let mut causes = status["details"]["causes"].as_array().into_iter().flatten();
-        let failure = causes.find(|cause| cause["reason"] == "ExitCode").and_then(|it| it["message"].as_str()?.parse().ok());
+        let failure =
+            causes.find(|cause| cause["reason"] == "ExitCode").and_then(|it| it["message"].as_str()?.parse().ok());
         let code = if status["status"] == "Success" { Some(0) } else { failure };
         code.map(Self::Exited).ok_or_else(|| Cause::Lost(format!("the platform ended the shell: {status}")))
     }
@@ -98,7 +99,8 @@ impl Session {
     {
         let failed = |cause| Error { operation: OPERATION, cause };
         let broken = move |error: tungstenite::Error| failed(Cause::Lost(error.to_string()));
-        let (mut request, key) = (self.request(OPERATION, Method::GET, "ws/shells").query("shellId", id), generate_key());
+        let (mut request, key) =
+            (self.request(OPERATION, Method::GET, "ws/shells").query("shellId", id), generate_key());
         let upgrade = [("connection", "Upgrade"), ("upgrade", "websocket"), ("sec-websocket-version", "13")];
         let upgrade = upgrade.into_iter().chain([("sec-websocket-key", &*key)]);
         request.unsigned_headers = upgrade.map(|(name, value)| (name, value.into())).collect();
@@ -135,7 +137,8 @@ mod tests {
 
     #[test]
     fn a_status_ends_the_shell_unless_it_names_it_and_a_fault_has_no_exit_code() {
-        let failure = |reason| json!({ "status": "Failure", "details": { "causes": [{ "reason": reason, "message": "9" }] } });
+        let failure =
+            |reason| json!({ "status": "Failure", "details": { "causes": [{ "reason": reason, "message": "9" }] } });
         assert_eq!(decode(3, json!({ "status": "Success", "metadata": { "shellId": "a" } })).unwrap(), Incoming::Other);
         assert_eq!(decode(3, json!({ "status": "Success", "metadata": {} })).unwrap(), Incoming::Exited(0));
         assert_eq!(decode(3, failure("ExitCode")).unwrap(), Incoming::Exited(9));
