@@ -57,6 +57,13 @@ impl Budget {
                 return Err(Error::Limit(format!("nests commands more than {MAX_DEPTH} deep")));
             }
             self.spend(1 << depth)?;
+            // The parser tries every word as an assignment, and reads what may be an array's index in full.
+            if let Some((name, index)) = text.split_once('[')
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+                && !self.admits_brackets(index, index.len() << depth)
+            {
+                return Err(Error::Limit(format!("has an index with more than {MAX_DEPTH} brackets")));
+            }
             starts_command = operator || !starts_ordinary_command(text, starts_command);
         }
         Ok(())
@@ -64,11 +71,14 @@ impl Budget {
 
     /// Whether a word is simple enough to be taken apart. One that is not has an unknown value.
     pub fn admits_word(&mut self, word: &str) -> bool {
-        let depth = match open_substitutions(word).next() {
-            Some(first) => word[first..].matches(['(', '{', '[']).count(),
-            None => 0,
-        };
-        depth <= MAX_DEPTH as usize && self.spend(3u64.pow(depth as u32) * word.len() as u64 / 8).is_ok()
+        let nested = open_substitutions(word).next().map_or("", |first| &word[first..]);
+        self.admits_brackets(nested, word.len())
+    }
+
+    /// Each bracket may triple the work of reading so many bytes.
+    fn admits_brackets(&mut self, text: &str, bytes: usize) -> bool {
+        let depth = text.matches(['(', '{', '[']).count();
+        depth <= MAX_DEPTH as usize && self.spend(3u64.pow(depth as u32) * bytes as u64 / 8).is_ok()
     }
 
     pub fn spend(&mut self, work: u64) -> Result<(), Error> {

@@ -18,6 +18,9 @@ pub(crate) struct Script {
 impl Script {
     pub fn tokenize(id: TextId, text: &str, budget: &mut Budget) -> Result<Self, Error> {
         budget.admit_script(text)?;
+        if may_have_empty_delimiter(text) {
+            return Err(Error::Syntax("a here-document has no plain delimiter".to_owned()));
+        }
         let options = ParserOptions::default().tokenizer_options();
         // A here-document may end at the end of the input, which the tokenizer accepts only after a newline.
         let tokens = guarded(|| brush_parser::uncached_tokenize_str(&format!("{text}\n"), &options))?;
@@ -68,6 +71,16 @@ impl Script {
         let before = descriptor.map_or(Some(before), |number| before.strip_suffix(&number.to_string()))?;
         Some(before.len()..target.end)
     }
+}
+
+/// The tokenizer never returns from some here-documents whose delimiter is empty.
+fn may_have_empty_delimiter(text: &str) -> bool {
+    text.replace("\\\n", "").replace("<<<", "here").split("<<").skip(1).any(|rest| {
+        let rest = rest.strip_prefix('-').unwrap_or(rest);
+        let delimiter = rest.strip_prefix(' ').unwrap_or(rest).trim_start_matches(['\'', '"', '\\']);
+        !delimiter.starts_with(|c: char| c.is_alphanumeric() || "_!=+.".contains(c))
+            && !delimiter.strip_prefix(['$', '(']).is_some_and(|rest| rest.starts_with(char::is_alphanumeric))
+    })
 }
 
 /// Calls the parser, which is known to panic on some malformed input.

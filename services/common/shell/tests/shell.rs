@@ -176,7 +176,7 @@ fn scripts_past_a_limit_are_refused() {
         nested("$(", ")", 5000),
         nested("$(echo ')' ", ")", 5000),
         nested("${A:-", "}", 5000),
-        nested("! ", "", 5000),
+        nested("! ", "", 5000), nested("a[${A[$(", "", 6) + &")]}".repeat(6),
         nested("f() { ", "; }", 5000),
         "x\n".repeat(100_000),
         format!("A=0123456789; {}", "A=$A$A; ".repeat(60)),
@@ -185,6 +185,14 @@ fn scripts_past_a_limit_are_refused() {
     ] {
         assert!(matches!(Trace::of(bash(&script)), Err(Error::Limit(_))), "{}", &script[..20]);
     }
+}
+
+#[test]
+fn scripts_that_fuzzing_found_to_hang_the_parser_are_declined() {
+    for script in [r"(f>r<<'' ${E(>r <<'' ${x \", "x <<\"\" ${y", "${x <<  ${y", "x <\\\n<'' ${y"] {
+        assert!(matches!(Trace::of(bash(script)), Err(Error::Syntax(_))), "{script}");
+    }
+    assert_eq!(arguments(bash("echo '>>> a <<<'; cat << 'E' <<-\\F\nE\nF\ntrain $((1 << 2))")), ["?"]);
 }
 
 /// One way of writing a value as a word.
