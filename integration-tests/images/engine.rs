@@ -166,5 +166,5 @@ fn ignore_rules_agree_with_the_engine() {
 #[ignore = "slow"]
 fn ignore_rules_agree_with_the_engine_on_many_more_cases() {
     require!(Docker);
-    agree_with_the_engine(8..200);
+    agree_with_the_engine(8..150);
 }

@@ -54,7 +54,7 @@ fn an_ignored_directory_stays_only_as_the_way_to_a_kept_file() {
 
 #[test]
 fn a_malformed_pattern_is_refused_with_its_line() {
-    for pattern in ["!", "[a", "[]", "[]a]", "[a-]", "[-a]", "[z-a]", "[*]", "/!a", "a\\", "keys\\dev"] {
+    for pattern in ["!", "!/", "[a", "[]", "[]a]", "[a-]", "[-a]", "[z-a]", "[*]", "/!a", "a\\", "keys\\dev"] {
         let refused = Folder::new().write(".dockerignore", &format!("# note\n\n{pattern}")).plan();
         assert!(matches!(refused, Err(Error::Pattern { line: 3, .. })), "{pattern}: {refused:?}");
     }

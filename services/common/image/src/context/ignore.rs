@@ -62,16 +62,16 @@ impl Rules {
 
 impl Rule {
     fn parse(line: &str) -> Result<Self, &'static str> {
-        let (keeps, pattern) = line.strip_prefix('!').map_or((false, line), |rest| (true, rest.trim()));
-        if pattern.is_empty() {
-            return Err("a ! needs a pattern after it");
-        }
-        // Docker trims and cleans twice, and looks for the `!` again in between.
-        let pattern = clean(pattern);
-        let pattern = clean(if keeps { pattern.trim_end() } else { pattern.trim() });
-        if !keeps && pattern.starts_with('!') {
-            return Err(r"Docker would take this name's ! for an exception; write it as \!");
-        }
+        // Docker cleans a pattern without its `!`, then again with it, and only then looks for the `!`.
+        let (mark, pattern) = line.strip_prefix('!').map_or(("", line), |rest| ("!", rest.trim()));
+        let first = if pattern.is_empty() { String::new() } else { clean(pattern) };
+        let second = clean(format!("{mark}{first}").trim());
+        let (keeps, pattern) = match second.strip_prefix('!') {
+            Some("") => return Err("a ! needs a pattern after it"),
+            Some(_) if mark.is_empty() => return Err(r"Docker would take this name's ! for an exception; write \!"),
+            Some(pattern) => (true, pattern.into()),
+            None => (false, second),
+        };
         let regex = Regex::new(&format!("(?s)^{}$", translate(&pattern)?)).map_err(|_| BAD_CLASS)?;
         Ok(Self { keeps, pattern, regex })
     }
@@ -87,7 +87,11 @@ fn clean(pattern: &str) -> String {
             _ => names.push(name),
         }
     }
-    names.join("/")
+    match names[..] {
+        [] if pattern.starts_with('/') => "/".into(),
+        [] => ".".into(),
+        _ => names.join("/"),
+    }
 }
 
 fn translate(pattern: &str) -> Result<String, &'static str> {
