@@ -1,5 +1,6 @@
 //! The `preflight` command.
 
+mod agents;
 mod cluster;
 mod commands;
 mod failure;

@@ -1,14 +1,17 @@
 //! Builds the services, and connects a command to them: in this process, or at `--server`.
 
+use preflight_agent::Agents;
 use preflight_checker::Checker;
 use preflight_core::settings::Operator;
 use preflight_generator::Generator;
 use preflight_library::Library;
 use preflight_proto::v1::Options;
 use preflight_rpc::{Channel, GeneratorClient, LibraryClient, Services};
+use preflight_sandbox_executor::Executor;
 use preflight_store::Sqlite;
 
 use crate::{
+    agents::AgentFlags,
     failure::{Failure, Result},
     flags::Globals,
     input::Source,
@@ -43,9 +46,10 @@ pub fn new_checker(
     operator: Operator,
     cluster: Option<kube::Client>,
     library: LibraryClient,
+    agents: Option<Agents>,
 ) -> Checker {
     let observations = globals.state_dir().ok().map(|folder| folder.join("observations"));
-    Checker::new(preflight_checker::Config { operator, cluster, observations }, library)
+    Checker::new(preflight_checker::Config { operator, cluster, observations, agents }, library)
 }
 
 /// The channel to `--server`, if one is named.
@@ -53,12 +57,16 @@ pub fn server(globals: &Globals, cluster_use: ClusterUse) -> Result<Option<Chann
     let Some(url) = &globals.server else { return Ok(None) };
     let cluster_flag = globals.cluster.given().filter(|_| cluster_use != ClusterUse::Source);
     if let Some(flag) = globals.operator.given().or(cluster_flag) {
-        let variable = format!("PREFLIGHT_{}", flag[2..].replace('-', "_").to_uppercase());
-        return Err(Failure::usage(format!(
-            "{flag} (or {variable}) has no effect with --server, whose operator makes that choice; leave one of them out"
-        )));
+        return Err(not_with_server(flag));
     }
     Ok(Some(Channel::remote(url, &token::for_client(globals, url)?)?))
+}
+
+fn not_with_server(flag: &str) -> Failure {
+    let variable = format!("PREFLIGHT_{}", flag[2..].replace('-', "_").to_uppercase());
+    Failure::usage(format!(
+        "{flag} (or {variable}) has no effect with --server, whose operator makes that choice; leave one of them out"
+    ))
 }
 
 pub fn library(globals: &Globals) -> Result<LibraryClient> {
@@ -70,15 +78,33 @@ pub fn library(globals: &Globals) -> Result<LibraryClient> {
 }
 
 pub async fn generator(globals: &Globals, cluster_use: ClusterUse) -> Result<GeneratorClient> {
+    generator_with(globals, cluster_use, None).await
+}
+
+/// For a command that may need the agents.
+pub async fn generator_with(
+    globals: &Globals,
+    cluster_use: ClusterUse,
+    flags: Option<&AgentFlags>,
+) -> Result<GeneratorClient> {
     if let Some(channel) = server(globals, cluster_use)? {
-        return Ok(channel.generator());
+        return flags.and_then(AgentFlags::given).map_or(Ok(channel.generator()), |flag| Err(not_with_server(flag)));
     }
     // Here alone the runs are made with the requester's own credentials.
     let operator = Operator { own_credentials: true, ..globals.operator.load()? };
     let cluster = if cluster_use == ClusterUse::None { None } else { globals.cluster.client().await? };
+    let load = |flags: &AgentFlags| {
+        flags.load(|| {
+            let executor = Executor::new(flags.sandbox.clone(), cluster.clone(), &operator.namespace);
+            Ok(Services::default().with(executor.into_server()).into_channel())
+        })
+    };
+    let agents = flags.map(load).transpose()?.flatten();
     let library = library(globals)?;
-    let checker = new_checker(globals, operator.clone(), cluster, library.clone());
+    let checker = new_checker(globals, operator.clone(), cluster, library.clone(), agents.clone());
     let checker = Services::default().checker(checker).into_channel().checker();
-    let generator = Generator::new(preflight_generator::Config::new(operator, Options::default()), checker, library);
+    let config =
+        preflight_generator::Config { agents, ..preflight_generator::Config::new(operator, Options::default()) };
+    let generator = Generator::new(config, checker, library);
     Ok(Services::default().generator(generator).into_channel().generator())
 }

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use kube::{ResourceExt, api::DynamicObject};
+use preflight_agent::accounts;
 use preflight_core::{
     Verified,
     verdict::{Level, Outcome, Verdict},
@@ -29,6 +30,7 @@ use crate::{
     placement::{self, Placement},
     report,
     reuse::{self, Present},
+    review::{Review, Reviewed, not_reviewed},
     saved,
     submit::{self, Submission, Submitted},
     watch::now,
@@ -47,6 +49,8 @@ pub(crate) struct Check {
     pub source: String,
     pub verified: Verified,
     pub options: RunOptions,
+    /// Set where a model wrote the candidate, and the library does not vouch for it.
+    pub review: Option<Box<Review>>,
 }
 
 /// How a check ends without following a run.
@@ -75,6 +79,11 @@ pub(crate) fn unrun(verdict: &Verdict, fingerprint: &str) -> CheckResult {
     CheckResult { verdict, usage, fingerprint: fingerprint.to_owned(), ..CheckResult::default() }
 }
 
+fn stopped((cause, detail): Stop) -> Verdict {
+    let level = if matches!(cause, Cause::PoolInUse | Cause::Cancelled) { Level::Hardware } else { Level::Admitted };
+    cause.verdict(level, &detail)
+}
+
 impl Check {
     fn fingerprint(&self) -> &str {
         &self.verified.preflight.fingerprint
@@ -83,7 +92,12 @@ impl Check {
     /// Equal for requests that one run can answer. The fingerprint alone leaves out deadlines, and what blame depends on.
     pub(crate) fn key(&self) -> String {
         let reuse = (reuse::is_allowed(&self.verified, &self.options), self.options.max_age);
-        format!("{:?}", (self.fingerprint(), self.limits(), reuse, &self.verified.expectation, &self.verified.verdict))
+        // A review is of one derivation's recipe, and is paid from its budget.
+        let alone = self.review.as_ref().map(|_| &self.name);
+        format!(
+            "{:?}",
+            (self.fingerprint(), alone, self.limits(), reuse, &self.verified.expectation, &self.verified.verdict)
+        )
     }
 
     fn limits(&self) -> Limits {
@@ -98,20 +112,14 @@ impl Check {
             .map_err(|error| status::invalid(format!("the candidate's metadata is not what Kubernetes takes: {error}")))
     }
 
-    fn stopped(&self, (cause, detail): Stop) -> CheckResult {
-        let level =
-            if matches!(cause, Cause::PoolInUse | Cause::Cancelled) { Level::Hardware } else { Level::Admitted };
-        unrun(&cause.verdict(level, &detail), self.fingerprint())
-    }
-
-    pub(crate) async fn admitted(&self) -> Result<CheckResult, Status> {
+    pub(crate) async fn admitted(&self) -> Result<Verdict, Status> {
         let plan = self.plan(Chosen::fresh())?;
         if let Err(stop) = admission::admit(&self.cluster.namespace, &plan, &self.verified.expectation).await {
-            return Ok(self.stopped(stop));
+            return Ok(stopped(stop));
         }
         let summary =
             "The invariants hold and the API server accepts the preflight; nothing has run on hardware".to_owned();
-        Ok(unrun(&Verdict { level: Level::Admitted, summary, ..self.verified.verdict.clone() }, self.fingerprint()))
+        Ok(Verdict { level: Level::Admitted, summary, ..self.verified.verdict.clone() })
     }
 
     pub(crate) async fn hardware(&self, flight: &Flight) -> Result<CheckResult, Status> {
@@ -130,7 +138,7 @@ impl Check {
         let queued_at = now();
         match self.launch(plan, queued_at, flight).await {
             Ok(run) => self.run(&run, queued_at, &entry, flight).await,
-            Err(Early::Stopped(stop)) => Ok(self.stopped(stop)),
+            Err(Early::Stopped(stop)) => Ok(unrun(&stopped(stop), self.fingerprint())),
             Err(Early::Replayed(result)) => Ok(*result),
             Err(Early::Broken(status)) => Err(status),
         }
@@ -205,7 +213,12 @@ impl Check {
         if saved.fingerprint != self.fingerprint() {
             return Err(status::invalid("this derivation and attempt were already used for another candidate"));
         }
-        let verdict = report::verdict_with_hosts(&saved.verdict(), &saved.observations, &saved.expectation);
+        let mut verdict = saved.verdict();
+        // A pass that survived its review is in the library, and would have been found there.
+        if verdict.outcome == Outcome::Pass && self.review.is_some() {
+            verdict = not_reviewed(Level::Hardware, "this run was made before, and no review accepted it");
+        }
+        let verdict = report::verdict_with_hosts(&verdict, &saved.observations, &saved.expectation);
         Ok(Some(self.ran(verdict, &saved.observations)))
     }
 
@@ -290,7 +303,6 @@ impl Check {
         };
         let mut follower = Follower::start(namespace, run, expected, rules, nodes, seen);
         let mut verdict = follower.decide(flight).await;
-        // A reviewer's veto belongs here: after code has judged, and before anything is recorded.
         let judged = follower.seen.clone();
         flight.tell(report::progress(v1::Phase::Releasing, verdict.summary.clone(), &judged, expected));
         let (released, judged) = tokio::join!(follower.release(), self.save(judged));
@@ -298,6 +310,7 @@ impl Check {
         if verdict.outcome == Outcome::Pass {
             verdict.findings.extend(self.verified.verdict.findings.iter().cloned());
         }
+        let Reviewed { mut verdict, usage, proposal } = self.reviewed(verdict, &judged, flight).await;
         verdict.findings.extend((!released).then(|| Cause::ChipsNotReleased.finding("")));
         let verdict = report::verdict_with_hosts(&verdict, &judged, expected);
         let record = v1::Run {
@@ -308,8 +321,15 @@ impl Check {
             ..report::run(&verdict, &judged, expected)
         };
         let mut result = self.ran(verdict, &follower.seen);
-        let entry = Some(report::entry(&self.verified, &self.source, self.options.choices.steps));
-        match self.checker.0.library.clone().record_run(RecordRunRequest { entry, run: Some(record) }).await {
+        result.usage = result.usage.map(|run| accounts::sum(run, usage));
+        let mut entry = report::entry(&self.verified, &self.source, self.options.choices.steps);
+        if !proposal.name.is_empty() {
+            entry.preflight.get_or_insert_default().name = proposal.name;
+        }
+        entry.labels = proposal.labels;
+        let learn = self.review.as_ref().and_then(|review| review.subject.clone());
+        let request = RecordRunRequest { entry: Some(entry), run: Some(record), learn };
+        match self.checker.0.library.clone().record_run(request).await {
             Ok(stored) => result.stored_name = stored.into_inner().name,
             Err(status) => {
                 result
@@ -320,6 +340,16 @@ impl Check {
             }
         }
         Ok(result)
+    }
+
+    /// It comes after the chips are released, and before anything is recorded.
+    async fn reviewed(&self, verdict: Verdict, seen: &Observations, flight: &Flight) -> Reviewed {
+        let Some(review) = self.review.as_ref().filter(|_| verdict.outcome == Outcome::Pass) else {
+            return Reviewed { verdict, usage: Usage::default(), proposal: v1::Proposal::default() };
+        };
+        let detail = "the chips are released, and a model is reviewing the run".to_owned();
+        flight.tell(report::progress(v1::Phase::Releasing, detail, seen, &self.verified.expectation));
+        review.hold(&self.verified, verdict, Some(seen), flight.cancellation()).await
     }
 
     /// Masks the observations and keeps them, off the async threads.

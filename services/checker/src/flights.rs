@@ -54,6 +54,11 @@ impl Flight {
         self.cancel.cancelled()
     }
 
+    /// The same, for work that takes a token.
+    pub(crate) fn cancellation(&self) -> &CancellationToken {
+        &self.cancel
+    }
+
     /// What it spent, once it has ended.
     pub(crate) async fn usage(&self) -> Usage {
         let mut state = self.state.subscribe();

@@ -9,6 +9,7 @@ mod cluster;
 mod connect;
 mod flights;
 mod follow;
+mod inspect;
 mod logs;
 mod nodes;
 mod objects;
@@ -17,6 +18,7 @@ mod placement;
 mod release;
 mod report;
 mod reuse;
+mod review;
 mod saved;
 mod service;
 mod submit;
@@ -26,6 +28,7 @@ mod watch;
 use std::{path::PathBuf, sync::Arc};
 
 pub use connect::connect;
+use preflight_agent::Agents;
 use preflight_core::settings::Operator;
 use preflight_rpc::LibraryClient;
 pub use report::verdict_with_hosts;
@@ -41,6 +44,8 @@ pub struct Config {
     pub cluster: Option<kube::Client>,
     /// Where each run's observations are kept, as `RUN.json`. With none they are not kept.
     pub observations: Option<PathBuf>,
+    /// With none, what a model wrote cannot be reviewed, and so cannot pass.
+    pub agents: Option<Agents>,
 }
 
 /// Implements `CheckerService`. It touches the cluster only when a call needs that.
@@ -51,6 +56,7 @@ struct Shared {
     operator: Operator,
     cluster: Option<Arc<Cluster>>,
     observations: Option<PathBuf>,
+    agents: Option<Agents>,
     library: LibraryClient,
     flights: Flights,
 }
@@ -58,9 +64,9 @@ struct Shared {
 impl Checker {
     /// A checker that records its runs in this library.
     pub fn new(config: Config, library: LibraryClient) -> Self {
-        let Config { operator, cluster, observations } = config;
+        let Config { operator, cluster, observations, agents } = config;
         let cluster = cluster.map(|client| Arc::new(Cluster::new(client, &operator.namespace)));
-        Self(Arc::new(Shared { operator, cluster, observations, library, flights: Flights::default() }))
+        Self(Arc::new(Shared { operator, cluster, observations, agents, library, flights: Flights::default() }))
     }
 
     /// Removes what dead checkers left in the test namespace, now and then every few minutes while this one lives.

@@ -32,6 +32,14 @@ pub(crate) fn run_name(derivation_id: &str, attempt: i32) -> String {
     format!("preflight-{}", digest(&format!("{attempt}/{derivation_id}")))
 }
 
+/// An object with the marks by which it is cancelled and swept.
+pub(crate) fn marked(object: Value, derivation_id: &str, lifetime_seconds: u64) -> serde_json::Result<DynamicObject> {
+    let mut object: DynamicObject = serde_json::from_value(object)?;
+    object.labels_mut().insert(MADE_FOR.to_owned(), digest(derivation_id));
+    object.annotations_mut().insert(LIFETIME.to_owned(), lifetime_seconds.to_string());
+    Ok(object)
+}
+
 /// What the checker chooses for one run.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Chosen {
@@ -76,12 +84,7 @@ impl Plan {
             each_template(&mut objects.workload, &mut |template| avoid_pools(&mut template["spec"], &chosen.avoid));
         }
         let lifetime = (timeouts.queue + timeouts.start + timeouts.run).as_secs();
-        let mark = |object| {
-            let mut object: DynamicObject = serde_json::from_value(object)?;
-            object.labels_mut().insert(MADE_FOR.to_owned(), digest(derivation_id));
-            object.annotations_mut().insert(LIFETIME.to_owned(), lifetime.to_string());
-            Ok(object)
-        };
+        let mark = |object| marked(object, derivation_id, lifetime);
         let dependents = objects.dependents.into_iter().map(mark).collect::<serde_json::Result<_>>()?;
         let mut workload = mark(objects.workload)?;
         workload

@@ -3,15 +3,22 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, stream::BoxStream};
-use preflight_core::{Refusal, Rejection, Source, mask::mask, shape::Pool, verdict::Level};
+use preflight_core::{
+    Refusal, Rejection, Source, Verified, authored,
+    mask::mask,
+    shape::Pool,
+    verdict::{Level, Verdict},
+};
 use preflight_proto::v1::{
     CancelCheckRequest, CancelCheckResponse, CheckRequest, CheckResponse, CheckResult, DescribeClusterRequest,
-    DescribeClusterResponse, ListShapesRequest, Usage, check_response::Update, checker_service_server::CheckerService,
+    DescribeClusterResponse, InspectImageRequest, InspectImageResponse, ListShapesRequest, RecipeSubject, Usage,
+    check_response::Update, checker_service_server::CheckerService,
 };
 use preflight_rpc::{
     convert::{self, RunOptions},
     status,
 };
+use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 use tracing::Instrument;
 
@@ -20,7 +27,9 @@ use crate::{
     check::{Check, unrun},
     cluster::{self, Cluster},
     flights::{self, Boarding, Ticket},
-    objects, sweep,
+    objects,
+    review::{Need, Review, not_reviewed},
+    sweep,
 };
 
 type Updates = BoxStream<'static, Result<CheckResponse, Status>>;
@@ -29,7 +38,17 @@ fn only(result: CheckResult) -> Updates {
     futures::stream::iter([Ok(CheckResponse { update: Some(Update::Result(result)) })]).boxed()
 }
 
-fn refused(refusal: Refusal) -> Status {
+/// A review may take longer than a stream may take to open, so it is made within the stream, and ends with it.
+fn without_a_run(verdict: Verdict, verified: Verified, review: Option<Box<Review>>) -> Updates {
+    let Some(review) = review else { return only(unrun(&verdict, &verified.preflight.fingerprint)) };
+    let reviewing = async move {
+        let reviewed = review.hold(&verified, verdict, None, &CancellationToken::new()).await;
+        only(CheckResult { usage: Some(reviewed.usage), ..unrun(&reviewed.verdict, &verified.preflight.fingerprint) })
+    };
+    futures::stream::once(reviewing.in_current_span()).flatten().boxed()
+}
+
+pub(crate) fn refused(refusal: Refusal) -> Status {
     status::refused(Refusal { message: mask(&refusal.message).into_owned(), ..refusal })
 }
 
@@ -51,13 +70,23 @@ impl CheckerService for Checker {
             options.choices.pools = self.pools().await?;
             checked = self.verify(&request, &options).await?;
         }
-        let (source, verified) = match checked {
+        let (source, verified, subject) = match checked {
             Ok(checked) => checked,
             Err(Rejection::Refused(refusal)) => return Err(refused(refusal)),
             Err(Rejection::Judged(verdict)) => return Ok(Response::new(only(unrun(&verdict, "")))),
         };
+        let review = match self.need(&request, &verified, subject).await? {
+            Need::Nothing => None,
+            Need::Review(review) => Some(review),
+            Need::Reviewer => {
+                let verdict = not_reviewed(Level::Static, "no model is named");
+                return Ok(Response::new(only(unrun(&verdict, &verified.preflight.fingerprint))));
+            }
+        };
+        // What is to be reviewed must show its own work.
+        options.no_reuse |= review.is_some();
         if level == Level::Static {
-            return Ok(Response::new(only(unrun(&verified.verdict, &verified.preflight.fingerprint))));
+            return Ok(Response::new(without_a_run(verified.verdict.clone(), verified, review)));
         }
 
         let no_cluster =
@@ -70,10 +99,10 @@ impl CheckerService for Checker {
         }
         let name = objects::run_name(&request.derivation_id, request.attempt);
         let derivation_id = request.derivation_id.clone();
-        let check = Check { checker: self.clone(), cluster, derivation_id, name, source, verified, options };
+        let check = Check { checker: self.clone(), cluster, derivation_id, name, source, verified, options, review };
         Ok(Response::new(match level {
             Level::Hardware => self.share(check)?,
-            _ => only(check.admitted().await?),
+            _ => without_a_run(check.admitted().await?, check.verified, check.review),
         }))
     }
 
@@ -101,6 +130,13 @@ impl CheckerService for Checker {
         Ok(Response::new(CancelCheckResponse { usage: Some(usage) }))
     }
 
+    async fn inspect_image(
+        &self,
+        request: Request<InspectImageRequest>,
+    ) -> Result<Response<InspectImageResponse>, Status> {
+        self.inspect(request.into_inner()).await.map(Response::new)
+    }
+
     async fn describe_cluster(
         &self,
         _: Request<DescribeClusterRequest>,
@@ -117,25 +153,31 @@ async fn describe(cluster: &Cluster) -> Result<DescribeClusterResponse, Status> 
 }
 
 impl Checker {
-    /// Holds the candidate to the invariants, off the async threads. Gives the source's title too.
+    /// Holds the candidate to the invariants, off the async threads. Gives the source's title too and, for a
+    /// model's recipe, the program that it would be learned for.
     async fn verify(
         &self,
         request: &Arc<CheckRequest>,
         options: &RunOptions,
-    ) -> Result<Result<(String, preflight_core::Verified), Rejection>, Status> {
+    ) -> Result<Result<(String, Verified, Option<RecipeSubject>), Rejection>, Status> {
         let (checker, request, options) = (self.clone(), Arc::clone(request), options.clone());
         let verified = tokio::task::spawn_blocking(move || {
             let source =
                 Source::read(&request.source_manifest, options.workload.as_deref()).map_err(Rejection::Refused)?;
             let verified =
                 preflight_core::verify(&source, &request.candidate_manifest, &checker.0.operator, &options.choices)?;
-            Ok((source.title(), verified))
+            let brief = verified.model_written.then(|| authored::brief(&source, &checker.0.operator, &options.choices));
+            let subject = brief
+                .and_then(Result::ok)
+                .flatten()
+                .map(|it| RecipeSubject { image: it.repository, program: it.program });
+            Ok((source.title(), verified, subject))
         });
         verified.await.map_err(|error| Status::internal(format!("the invariants broke down: {error}")))
     }
 
     /// The cluster's pools or, only where no cluster is named, those that stored preflights have run on.
-    async fn pools(&self) -> Result<Vec<Pool>, Status> {
+    pub(crate) async fn pools(&self) -> Result<Vec<Pool>, Status> {
         let pools = match &self.0.cluster {
             Some(cluster) => describe(cluster).await?.pools,
             None => {

@@ -40,7 +40,7 @@ pub(crate) async fn existing(namespace: &Namespace, plan: &Plan) -> kube::Result
 }
 
 /// Creates the object, or returns the one that already has its name.
-async fn create(namespace: &Namespace, object: &DynamicObject) -> kube::Result<DynamicObject> {
+pub(crate) async fn create(namespace: &Namespace, object: &DynamicObject) -> kube::Result<DynamicObject> {
     let (api, name, params) = (namespace.api_of(object), object.name_any(), PostParams::default());
     match api::call(api::PATIENTLY, || api.create(&params, object)).await {
         Err(error) if api::status_of(&error) == Some(409) => api::call(api::PATIENTLY, || api.get(&name)).await,

@@ -3,7 +3,8 @@
 use std::process::ExitCode;
 
 use preflight_proto::v1::{
-    CancelDerivationRequest, GetDerivationRequest, ListDerivationsRequest, ListDerivationsResponse,
+    CancelDerivationRequest, GetDerivationRequest, ListDerivationsRequest, ListDerivationsResponse, ListEventsRequest,
+    ListEventsResponse,
 };
 
 use crate::{
@@ -24,6 +25,8 @@ pub enum Command {
     },
     /// Show one, with its changes and every finding
     Show { id: String },
+    /// Print every prompt, reply, tool call and verdict of its agents
+    Events { id: String },
     /// End one, whichever process runs it, and wait until its chips are released
     Cancel { id: String },
 }
@@ -36,6 +39,7 @@ pub async fn run(command: &Command, globals: &Globals) -> Result {
             let found = generator.get_derivation(GetDerivationRequest { id: id.clone() }).await?.into_inner();
             terminal::print_derivation(&found.derivation.unwrap_or_default(), globals.output, Detail::Everything)?;
         }
+        Command::Events { id } => events(id, globals).await?,
         Command::Cancel { id } => {
             let format = if globals.wants_json()? { Format::Json } else { Format::Text };
             let mut generator = wiring::generator(globals, ClusterUse::Runs).await?;
@@ -63,4 +67,18 @@ async fn list(limit: u32, globals: &Globals) -> Result<()> {
         terminal::note("There are older ones; --limit lists more.");
     }
     Ok(())
+}
+
+async fn events(id: &str, globals: &Globals) -> Result<()> {
+    let (json, mut library) = (globals.wants_json()?, wiring::library(globals)?);
+    let (events, next_page_token) = super::gather(None, async |page_size, page_token| {
+        let request = ListEventsRequest { derivation_id: id.to_owned(), page_size, page_token };
+        let page = library.list_events(request).await?.into_inner();
+        Ok((page.events, page.next_page_token))
+    })
+    .await?;
+    if events.is_empty() && !json {
+        terminal::note("No agent took part in this derivation.");
+    }
+    terminal::print_as(json, &ListEventsResponse { events, next_page_token }, |it| terminal::agents::events(&it.events))
 }

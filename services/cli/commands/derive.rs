@@ -16,6 +16,7 @@ use tonic::Status;
 use uuid::Uuid;
 
 use crate::{
+    agents::AgentFlags,
     cluster,
     failure::{self, Failure, Result},
     flags::{self, Globals, ReuseFlags, RuleFlags, TimeoutFlags},
@@ -56,6 +57,8 @@ pub struct RunArgs {
     request: RequestFlags,
     #[command(flatten)]
     timeouts: TimeoutFlags,
+    #[command(flatten)]
+    agents: AgentFlags,
 }
 
 #[derive(Debug, Args)]
@@ -70,6 +73,8 @@ struct JobFlags {
     reuse: ReuseFlags,
     #[command(flatten)]
     timeouts: TimeoutFlags,
+    #[command(flatten)]
+    agents: AgentFlags,
 }
 
 #[derive(Debug, Args)]
@@ -128,7 +133,7 @@ pub async fn run(args: &RunArgs, globals: &Globals) -> Result {
         options: Some(flags::options(&RuleFlags::default(), &ReuseFlags::default(), &args.timeouts)?),
         ..args.request.request(globals, Level::Hardware)?
     };
-    let generator = wiring::generator(globals, ClusterUse::Runs).await?;
+    let generator = wiring::generator_with(globals, ClusterUse::Runs, Some(&args.agents)).await?;
     conclude(&follow(generator, request).await?, globals)
 }
 
@@ -137,7 +142,7 @@ async fn submit(path: &Path, candidate: Option<&Path>, job: &JobFlags, globals: 
     let options = flags::options(&job.rules, &job.reuse, &job.timeouts)?;
     let candidate_manifest = candidate.map(input::read).transpose()?.unwrap_or_default();
     let source = Source::open(path)?;
-    let generator = wiring::generator(globals, ClusterUse::for_source(&source)).await?;
+    let generator = wiring::generator_with(globals, ClusterUse::for_source(&source), Some(&job.agents)).await?;
     let request = DeriveRequest {
         source_manifest: source.manifest(&job.source, &globals.cluster).await?,
         candidate_manifest,

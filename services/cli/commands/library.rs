@@ -6,6 +6,7 @@ use preflight_proto::v1::{
     DeleteEntryRequest, GetEntryRequest, ListEntriesRequest, ListEntriesResponse, get_entry_request::Key,
 };
 
+use super::learned;
 use crate::{
     failure::Result,
     flags::{Format, Globals},
@@ -32,6 +33,17 @@ pub enum Command {
         #[arg(required = true, value_name = "NAME")]
         names: Vec<String>,
     },
+    /// The recipes that agents have learned
+    #[command(subcommand)]
+    Recipes(learned::Recipes),
+    /// Let a learned recipe with a harness be applied; read it first
+    Approve {
+        /// The recipe's name, or that of a preflight made with it
+        name: String,
+    },
+    /// What agents have noted for later derivations
+    #[command(subcommand)]
+    Notes(learned::Notes),
 }
 
 #[derive(Debug, clap::Args)]
@@ -53,6 +65,9 @@ pub async fn run(command: &Command, globals: &Globals) -> Result {
                 format => terminal::print_as(format == Format::Json, &entry, listing::entry)?,
             }
         }
+        Command::Recipes(command) => learned::recipes(command, globals).await?,
+        Command::Approve { name } => learned::approve(name, globals).await?,
+        Command::Notes(command) => learned::notes(command, globals).await?,
         Command::Rm { names } => {
             let mut library = wiring::library(globals)?;
             for name in names {

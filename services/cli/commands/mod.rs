@@ -2,6 +2,7 @@
 
 pub mod derivations;
 pub mod derive;
+mod learned;
 pub mod library;
 pub mod lookup;
 pub mod serve;

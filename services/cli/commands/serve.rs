@@ -6,11 +6,12 @@ use clap::ValueEnum;
 use preflight_checker::Checker;
 use preflight_generator::Generator;
 use preflight_rpc::{Channel, Credentials, Server, ServerError, Services};
-use preflight_sandbox_executor::{Executor, Settings};
+use preflight_sandbox_executor::Executor;
 use tokio_util::sync::CancellationToken;
 use tonic::transport::Identity;
 
 use crate::{
+    agents::AgentFlags,
     failure::{Failure, Result},
     flags::{self, Globals, ReuseFlags, RuleFlags, TimeoutFlags},
     input, signals, terminal, token, wiring,
@@ -52,7 +53,7 @@ pub struct Args {
     #[command(flatten)]
     timeouts: TimeoutFlags,
     #[command(flatten)]
-    sandbox: Settings,
+    agents: AgentFlags,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -141,18 +142,26 @@ async fn assemble(args: &Args, globals: &Globals, credentials: &Credentials) -> 
         library = Some(public.clone().into_channel());
     }
     let library = || args.reach(Role::Library, library.as_ref(), credentials).map(|channel| channel.library());
+    let mut sandbox = None;
+    if args.runs(Role::SandboxExecutor) {
+        let executor = Executor::new(args.agents.sandbox.clone(), globals.cluster.client().await?, &operator.namespace);
+        public = public.with(executor.into_server());
+        sandbox = Some(public.clone().into_channel());
+    }
+    let mut agents = None;
+    if args.runs(Role::Generator) || args.runs(Role::Checker) {
+        agents = args.agents.load(|| args.reach(Role::SandboxExecutor, sandbox.as_ref(), credentials))?;
+    }
     if args.runs(Role::Checker) {
-        let service = wiring::new_checker(globals, operator.clone(), globals.cluster.client().await?, library()?);
+        let service =
+            wiring::new_checker(globals, operator.clone(), globals.cluster.client().await?, library()?, agents.clone());
         public = public.checker(checker.insert(service).clone());
         checker_channel = Some(public.clone().into_channel());
     }
-    if args.runs(Role::SandboxExecutor) {
-        let executor = Executor::new(args.sandbox.clone(), globals.cluster.client().await?, &operator.namespace);
-        public = public.with(executor.into_server());
-    }
     if args.runs(Role::Generator) {
         let checker = args.reach(Role::Checker, checker_channel.as_ref(), credentials)?.checker();
-        let service = Generator::new(preflight_generator::Config::new(operator, defaults), checker, library()?);
+        let config = preflight_generator::Config { agents, ..preflight_generator::Config::new(operator, defaults) };
+        let service = Generator::new(config, checker, library()?);
         public = public.generator(generator.insert(service).clone());
     }
     Ok(Roles { public, checker, generator })
@@ -174,6 +183,9 @@ pub async fn run(args: &Args, globals: &Globals) -> Result {
         [(Role::Checker, preflight_library::CHECKER_CALLS), (Role::Generator, preflight_library::GENERATOR_CALLS)]
     {
         calls.iter().filter(|_| args.runs(role)).for_each(|call| server.close(call));
+    }
+    if args.runs(Role::Checker) && args.runs(Role::Generator) {
+        preflight_library::AGENT_CALLS.iter().for_each(|call| server.close(call));
     }
     checker.inspect(Checker::start_sweeping);
     announce(args, globals, server.address(), &token_file.display().to_string());

@@ -1,5 +1,6 @@
 //! What the user sees. Results go to standard output, and everything else to standard error.
 
+pub mod agents;
 pub mod listing;
 mod page;
 pub mod progress;

@@ -80,7 +80,7 @@ impl Generator {
     }
 
     /// Ends a derivation as cancelled, once no pod of its own holds chips.
-    async fn release(&self, derivation: &mut Derivation) {
+    pub(crate) async fn release(&self, derivation: &mut Derivation) {
         let released = self.cancel_runs(&derivation.id).await;
         ending::cut_short(derivation, State::Cancelled, ending::cancelled());
         match released {

@@ -1,9 +1,12 @@
 //! The generator service: from a production manifest to a verified preflight.
 //!
 //! A request becomes a `plan`, with no effect on anything. It is then recorded in the library under a lease, and
-//! whoever holds that `tenure` hands the candidate to the checker and follows the `check` to its end.
+//! whoever holds that `tenure` hands the candidate to the checker and follows the `check` to its end. A program that no
+//! recipe knows gets its `learned` recipe, or else goes to the `agent`.
 
+mod agent;
 mod check;
+mod learned;
 mod lookup;
 mod plan;
 mod rules;
@@ -16,6 +19,7 @@ use std::{
     time::Duration,
 };
 
+use preflight_agent::Agents;
 use preflight_core::settings::Operator;
 use preflight_proto::v1::{Derivation, Options};
 use preflight_rpc::{CheckerClient, LibraryClient};
@@ -33,12 +37,14 @@ pub struct Config {
     pub lease: Duration,
     /// How long to keep trying a checker or library that cannot be reached.
     pub patience: Duration,
+    /// With none, no model is called.
+    pub agents: Option<Agents>,
 }
 
 impl Config {
     /// The usual timings.
     pub fn new(operator: Operator, defaults: Options) -> Self {
-        Self { operator, defaults, lease: Duration::from_secs(10), patience: Duration::from_mins(1) }
+        Self { operator, defaults, lease: Duration::from_secs(10), patience: Duration::from_mins(1), agents: None }
     }
 
     fn with_defaults(&self, given: Option<Options>) -> Options {
@@ -75,6 +81,7 @@ pub struct Generator {
     checker: CheckerClient,
     library: LibraryClient,
     active: Arc<Mutex<HashMap<String, Active>>>,
+    turns: Arc<agent::Turns>,
     tasks: TaskTracker,
     stopping: CancellationToken,
 }
@@ -93,6 +100,7 @@ impl Generator {
             checker,
             library,
             active: Arc::default(),
+            turns: Arc::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
         }

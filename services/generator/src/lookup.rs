@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::future::try_join_all;
 use preflight_core::{Derived, Draft, Source};
 use preflight_proto::v1::{
-    Entry, GetEntryRequest, ListEntriesRequest, LookupRequest, LookupResponse, Match, Shape, get_entry_request::Key,
+    CheckRequest, Entry, GetEntryRequest, ListEntriesRequest, LookupRequest, LookupResponse, Match, Shape,
+    get_entry_request::Key,
 };
 use preflight_rpc::convert;
 use preflight_store::entry;
 use tonic::{Code, Status};
 
-use crate::Generator;
+use crate::{Generator, plan::Origin};
 
 const MATCHES: usize = 10;
 /// Each search reads only this many entries, so that a lookup does not grow with the library.
@@ -20,13 +21,15 @@ const MAX_FACET_BYTES: usize = 200;
 
 impl Generator {
     pub(crate) async fn look_up(&self, request: LookupRequest) -> Result<LookupResponse, Status> {
-        let options = convert::options(Some(&self.config.with_defaults(request.options)))?;
-        let steps = convert::count(options.choices.steps);
-        let deriving = self.apply(options.choices, move |operator, choices| {
-            let source = Source::read(&request.source_manifest, options.workload.as_deref())?;
-            preflight_core::derive(&source, operator, choices)
-        });
-        let job = as_entry(deriving.await?, steps);
+        let options = Some(self.config.with_defaults(request.options));
+        let request = CheckRequest { source_manifest: request.source_manifest, options, ..CheckRequest::default() };
+        let mut job = self.would_store(request.clone()).await?;
+        if job.preflight.is_none() {
+            let plan = self.with_learned(self.draft(request, Origin::Rules).await?, &Origin::Rules).await?;
+            if let Some(under_learned) = plan.check {
+                job = self.would_store(under_learned).await?;
+            }
+        }
         let fingerprint = entry::fingerprint(&job).to_owned();
 
         let searches = queries(&job).into_iter().map(|query| async {
@@ -41,6 +44,16 @@ impl Generator {
             Err(status) => return Err(status),
         }
         Ok(LookupResponse { matches: rank(&job, candidates), shape: job.shape, fingerprint })
+    }
+
+    async fn would_store(&self, request: CheckRequest) -> Result<Entry, Status> {
+        let options = convert::options(request.options.as_ref())?;
+        let steps = convert::count(options.choices.steps);
+        let deriving = self.apply(options.choices, move |operator, choices| {
+            let source = Source::read(&request.source_manifest, options.workload.as_deref())?;
+            preflight_core::derive(&source, operator, choices)
+        });
+        Ok(as_entry(deriving.await?, steps))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Turns a request into a candidate for the checker, or into the verdict that there is none.
 
 use preflight_core::{
-    Derived, Draft, Refusal, Rejection, Source,
+    Derived, Draft, Refusal, Rejection, Source, authored,
     mask::mask,
     settings::{Choices, Operator},
     verdict::Finding,
@@ -14,7 +14,10 @@ use prost::Message;
 use sha2::{Digest, Sha256};
 use tonic::Status;
 
-use crate::Generator;
+use crate::{
+    Generator,
+    learned::{Unknown, needs_recipe},
+};
 
 const MAX_REQUEST_ID_BYTES: usize = 256;
 
@@ -26,10 +29,13 @@ pub(crate) struct Plan {
     pub check: Option<CheckRequest>,
     /// To be added to the checker's verdict.
     pub notes: Vec<v1::Finding>,
+    /// Set where the agent may be asked.
+    pub unknown: Option<Unknown>,
 }
 
 /// Where the candidate comes from.
-enum Origin {
+#[derive(Clone)]
+pub(crate) enum Origin {
     Rules,
     Caller(String),
     Library(v1::Preflight),
@@ -62,14 +68,30 @@ impl Generator {
         } else {
             (source_manifest, options, Origin::Caller(candidate_manifest))
         };
-        let settings = convert::options(Some(&options))?;
         let check = CheckRequest { attempt: 1, source_manifest, level, options: Some(options), ..Default::default() };
+        let mut plan = self.with_learned(self.draft(check, origin.clone()).await?, &origin).await?;
+        plan.derivation.request_id = request_id;
+        Ok(plan)
+    }
+
+    /// The plan under the recipes that `check` names.
+    pub(crate) async fn draft(&self, check: CheckRequest, origin: Origin) -> Result<Plan, Status> {
+        let settings = convert::options(check.options.as_ref())?;
         self.apply(settings.choices, move |operator, choices| {
             let source = Source::read(&check.source_manifest, settings.workload.as_deref())?;
-            let derivation =
-                Derivation { request_id: request_id.clone(), source: source.title(), level, ..Default::default() };
-            let mut plan = Plan { derivation, check: Some(check.clone()), notes: Vec::new() };
+            let derivation = Derivation { source: source.title(), level: check.level, ..Default::default() };
+            let mut plan = Plan { derivation, check: Some(check.clone()), notes: Vec::new(), unknown: None };
             plan.choose_candidate(&source, &origin, operator, choices)?;
+            if needs_recipe(&plan.derivation)
+                || matches!(origin, Origin::Caller(_)) && plan.derivation.preflight.is_none()
+            {
+                plan.unknown = authored::brief(&source, operator, choices)?.map(|brief| Unknown {
+                    source: brief.draft.clone(),
+                    brief,
+                    request: check.clone(),
+                    learned: None,
+                });
+            }
             Ok(plan)
         })
         .await

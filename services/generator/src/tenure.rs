@@ -181,6 +181,9 @@ impl Tenure {
             ending::close(&mut derivation, State::Succeeded);
         }
         derivation.verdict.get_or_insert_default().findings.extend_from_slice(&self.plan.notes);
+        if let Some(unknown) = &self.plan.unknown {
+            derivation = Box::pin(self.generator.improve(derivation, unknown, &self.updates, &self.cancel)).await;
+        }
         derivation
     }
 

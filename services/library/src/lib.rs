@@ -1,11 +1,12 @@
 //! The library service: verified preflights, their runs, and derivations.
 
 mod lease;
+mod recipes;
 
 use jiff::Timestamp;
 use preflight_proto::v1::{library_service_server::LibraryService, *};
 use preflight_rpc::status::invalid;
-use preflight_store::{self as store, EntryKey, PageRequest, RecordKey, Revised, Store, entry};
+use preflight_store::{self as store, EntryKey, PageRequest, RecipeKey, RecordKey, Revised, Store, entry};
 use tonic::{Request, Response, Status};
 
 use crate::lease::Claim;
@@ -17,9 +18,15 @@ pub const GENERATOR_CALLS: &[&str] = &[
     "preflight.v1.LibraryService/OpenDerivation",
     "preflight.v1.LibraryService/SaveDerivation",
     "preflight.v1.LibraryService/FlagCancellation",
+    "preflight.v1.LibraryService/AddNote",
 ];
+/// The calls that only those two may make.
+pub const AGENT_CALLS: &[&str] = &["preflight.v1.LibraryService/AppendEvent"];
 
 const MAX_QUERY_BYTES: usize = 1024;
+/// Recipes and events are long, and a page must fit in one message.
+const MAX_RECIPES_IN_A_PAGE: i32 = 100;
+const MAX_EVENTS_IN_A_PAGE: i32 = 50;
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -56,11 +63,16 @@ impl Library {
 #[tonic::async_trait]
 impl LibraryService for Library {
     async fn record_run(&self, request: Request<RecordRunRequest>) -> Reply<RecordRunResponse> {
-        let RecordRunRequest { entry, run } = request.into_inner();
+        let RecordRunRequest { entry, run, learn } = request.into_inner();
         let entry = entry.filter(|entry| !entry::fingerprint(entry).is_empty()).ok_or_else(|| lacks("fingerprint"))?;
         let mut run = run.filter(|run| !run.id.is_empty()).ok_or_else(|| lacks("run id"))?;
         run.end_time.get_or_insert_with(preflight_rpc::convert::now);
+        let lesson =
+            learn.filter(|_| entry::passed(&run)).map(|it| (it, entry.recipe.clone(), run.derivation_id.clone()));
         let name = self.store.record_run(entry, run).await.map_err(failed)?;
+        if let Some((subject, text, derivation_id)) = lesson {
+            self.learn(subject, text, derivation_id).await?;
+        }
         Ok(Response::new(RecordRunResponse { name: name.unwrap_or_default() }))
     }
 
@@ -73,10 +85,7 @@ impl LibraryService for Library {
 
     async fn list_entries(&self, request: Request<ListEntriesRequest>) -> Reply<ListEntriesResponse> {
         let ListEntriesRequest { query, page_size, page_token } = request.into_inner();
-        if query.len() > MAX_QUERY_BYTES {
-            return Err(invalid(format!("the query is longer than {MAX_QUERY_BYTES} bytes")));
-        }
-        let page = self.store.entries(query, page(page_size, &page_token)?).await.map_err(failed)?;
+        let page = self.store.entries(short(query)?, page(page_size, &page_token)?).await.map_err(failed)?;
         Ok(Response::new(ListEntriesResponse { entries: page.items, next_page_token: token(page.next) }))
     }
 
@@ -137,6 +146,71 @@ impl LibraryService for Library {
         self.amend(RecordKey::Id(request.into_inner().id), lease::flagged).await?;
         Ok(Response::new(FlagCancellationResponse {}))
     }
+
+    async fn get_recipe(&self, request: Request<GetRecipeRequest>) -> Reply<GetRecipeResponse> {
+        let key = request.into_inner().key.ok_or_else(|| lacks("name or subject"))?;
+        let recipe = self.store.recipe(key.clone()).await.map_err(failed)?;
+        let (RecipeKey::Name(name) | RecipeKey::Subject(RecipeSubject { program: name, .. })) = key;
+        Ok(Response::new(GetRecipeResponse { recipe: Some(recipe.ok_or_else(|| recipes::missing(&name))?) }))
+    }
+
+    async fn list_recipes(&self, request: Request<ListRecipesRequest>) -> Reply<ListRecipesResponse> {
+        let ListRecipesRequest { page_size, page_token } = request.into_inner();
+        let page =
+            self.store.recipes(page(page_size.min(MAX_RECIPES_IN_A_PAGE), &page_token)?).await.map_err(failed)?;
+        Ok(Response::new(ListRecipesResponse { recipes: page.items, next_page_token: token(page.next) }))
+    }
+
+    async fn update_recipe(&self, request: Request<UpdateRecipeRequest>) -> Reply<UpdateRecipeResponse> {
+        let UpdateRecipeRequest { name, text } = request.into_inner();
+        Ok(Response::new(UpdateRecipeResponse { recipe: Some(self.edit(&name, &text).await?) }))
+    }
+
+    async fn approve_recipe(&self, request: Request<ApproveRecipeRequest>) -> Reply<ApproveRecipeResponse> {
+        let ApproveRecipeRequest { name, text } = request.into_inner();
+        Ok(Response::new(ApproveRecipeResponse { recipe: Some(self.approve(&name, &text).await?) }))
+    }
+
+    async fn delete_recipe(&self, request: Request<DeleteRecipeRequest>) -> Reply<DeleteRecipeResponse> {
+        let name = request.into_inner().name;
+        let found = self.store.delete_recipe(name.clone()).await.map_err(failed)?;
+        found.then(|| Response::new(DeleteRecipeResponse {})).ok_or_else(|| recipes::missing(&name))
+    }
+
+    async fn add_note(&self, request: Request<AddNoteRequest>) -> Reply<AddNoteResponse> {
+        let note = request.into_inner().note.filter(|note| !note.id.is_empty()).ok_or_else(|| lacks("note id"))?;
+        self.store.add_note(note).await.map_err(failed)?;
+        Ok(Response::new(AddNoteResponse {}))
+    }
+
+    async fn search_notes(&self, request: Request<SearchNotesRequest>) -> Reply<SearchNotesResponse> {
+        let SearchNotesRequest { query, limit } = request.into_inner();
+        let notes = self.store.notes(short(query)?, page(limit, "")?.size).await.map_err(failed)?;
+        Ok(Response::new(SearchNotesResponse { notes }))
+    }
+
+    async fn delete_note(&self, request: Request<DeleteNoteRequest>) -> Reply<DeleteNoteResponse> {
+        let id = request.into_inner().id;
+        let found = self.store.delete_note(id.clone()).await.map_err(failed)?;
+        let missing = || Status::not_found(format!("there is no note {id:.80}"));
+        found.then(|| Response::new(DeleteNoteResponse {})).ok_or_else(missing)
+    }
+
+    async fn append_event(&self, request: Request<AppendEventRequest>) -> Reply<AppendEventResponse> {
+        let event = request.into_inner().event.filter(|event| !event.id.is_empty()).ok_or_else(|| lacks("event id"))?;
+        self.store.append_event(event).await.map_err(failed)?;
+        Ok(Response::new(AppendEventResponse {}))
+    }
+
+    async fn list_events(&self, request: Request<ListEventsRequest>) -> Reply<ListEventsResponse> {
+        let ListEventsRequest { derivation_id, page_size, page_token } = request.into_inner();
+        let page = page(page_size.min(MAX_EVENTS_IN_A_PAGE), &page_token)?;
+        let page = self.store.events(derivation_id.clone(), page).await.map_err(failed)?;
+        if page.items.is_empty() {
+            self.load(RecordKey::Id(derivation_id)).await?;
+        }
+        Ok(Response::new(ListEventsResponse { events: page.items, next_page_token: token(page.next) }))
+    }
 }
 
 fn key_of(record: &Record) -> RecordKey {
@@ -150,6 +224,13 @@ fn page(size: i32, token: &str) -> Result<PageRequest, Status> {
         size: size.try_into().map_err(|_| invalid("page_size must not be negative"))?,
         after: after.map_err(|_| invalid("page_token is not one that an earlier page gave"))?,
     })
+}
+
+fn short(query: String) -> Result<String, Status> {
+    if query.len() > MAX_QUERY_BYTES {
+        return Err(invalid(format!("the query is longer than {MAX_QUERY_BYTES} bytes")));
+    }
+    Ok(query)
 }
 
 fn token(next: Option<i64>) -> String {

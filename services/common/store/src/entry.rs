@@ -42,7 +42,8 @@ pub fn with_run(stored: Option<Entry>, offered: Entry, run: Run) -> Option<Entry
     Some(entry)
 }
 
-fn passed(run: &Run) -> bool {
+/// Whether a run passed on hardware.
+pub fn passed(run: &Run) -> bool {
     run.verdict.as_ref().is_some_and(|verdict| (verdict.outcome(), verdict.level()) == (Outcome::Pass, Level::Hardware))
 }
 
@@ -61,7 +62,8 @@ pub fn names(entry: &Entry) -> impl Iterator<Item = String> + use<> {
     [stem, marked.clone()].into_iter().chain((2..).map(move |number| format!("{marked}-{number}")))
 }
 
-fn slug(text: &str, max_bytes: usize) -> String {
+/// Lower-case letters and digits, with one dash for each run of anything else.
+pub fn slug(text: &str, max_bytes: usize) -> String {
     let words: Vec<_> = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
     let mut slug = words.join("-").to_ascii_lowercase();
     slug.truncate(max_bytes);
@@ -71,7 +73,12 @@ fn slug(text: &str, max_bytes: usize) -> String {
 /// The text that a search looks in, in lower case.
 pub fn searchable(entry: &Entry) -> String {
     let shape = entry.shape.iter().flat_map(|shape| [&shape.accelerator, &shape.topology]);
-    let parts = [&entry.source].into_iter().chain(shape).chain(&entry.images).chain(entry.features.values());
+    let parts = [&entry.source]
+        .into_iter()
+        .chain(shape)
+        .chain(&entry.images)
+        .chain(entry.features.values())
+        .chain(entry.labels.values());
     parts.fold(name(entry).to_owned(), |text, part| text + " " + part).to_lowercase()
 }
 

@@ -5,16 +5,22 @@
 
 pub mod entry;
 mod mirror;
+pub mod note;
 mod sqlite;
 
 use std::{io, path::PathBuf};
 
 use async_trait::async_trait;
-use preflight_proto::v1::{Entry, Record, Run, Shape, get_entry_request, load_derivation_request};
+use preflight_proto::v1::{
+    Entry, Event, LearnedRecipe, Note, Record, Run, Shape, get_entry_request, get_recipe_request,
+    load_derivation_request,
+};
 pub use sqlite::Sqlite;
 
 /// An entry's name or fingerprint.
 pub type EntryKey = get_entry_request::Key;
+/// A learned recipe's name or subject.
+pub type RecipeKey = get_recipe_request::Key;
 /// A derivation's id or request id.
 pub type RecordKey = load_derivation_request::Key;
 
@@ -41,6 +47,26 @@ pub trait Store: Send + Sync + 'static {
     async fn replace_record(&self, replacement: Revised) -> Result<bool>;
     /// Summaries of the records, newest first.
     async fn records(&self, page: PageRequest) -> Result<Page<Record>>;
+
+    /// One learned recipe.
+    async fn recipe(&self, key: RecipeKey) -> Result<Option<LearnedRecipe>>;
+    /// The learned recipes, newest first.
+    async fn recipes(&self, page: PageRequest) -> Result<Page<LearnedRecipe>>;
+    /// Writes a recipe if its subject's is still the one that was read, and no other has its name. Says whether it did.
+    async fn swap_recipe(&self, read: Option<LearnedRecipe>, new: LearnedRecipe) -> Result<bool>;
+    /// Removes a learned recipe, and says whether there was one.
+    async fn delete_recipe(&self, name: String) -> Result<bool>;
+    /// Stores a note, unless one has its id.
+    async fn add_note(&self, note: Note) -> Result<()>;
+    /// The notes whose [`note::searchable`] text holds any of the query's [`note::words`], by rank: more and rarer words
+    /// come first. A blank query gives the newest.
+    async fn notes(&self, query: String, most: u16) -> Result<Vec<Note>>;
+    /// Removes a note, and says whether there was one.
+    async fn delete_note(&self, id: String) -> Result<bool>;
+    /// Stores an event, unless one has its id.
+    async fn append_event(&self, event: Event) -> Result<()>;
+    /// A derivation's events, in the order in which they were appended.
+    async fn events(&self, derivation_id: String, page: PageRequest) -> Result<Page<Event>>;
 }
 
 /// A record, and the revision at which it was read.

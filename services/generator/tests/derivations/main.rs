@@ -124,7 +124,7 @@ async fn store(rig: &mut Rig, alter: impl Fn(&str) -> String) -> Preflight {
     let altered = Preflight { manifest: alter(&preflight.manifest), ..preflight.clone() };
     let entry = Entry { preflight: Some(altered), shape, source_manifest: JOB.into(), steps: 3, ..Default::default() };
     let run = Run { id, verdict, ..Default::default() };
-    rig.library().record_run(RecordRunRequest { entry: Some(entry), run: Some(run) }).await.unwrap();
+    rig.library().record_run(RecordRunRequest { learn: None, entry: Some(entry), run: Some(run) }).await.unwrap();
     preflight
 }
 

@@ -70,6 +70,10 @@ impl CheckerService for Checker {
         Ok(Response::new(CancelCheckResponse { usage: Some(usage) }))
     }
 
+    async fn inspect_image(&self, _: Request<InspectImageRequest>) -> Result<Response<InspectImageResponse>, Status> {
+        Err(Status::failed_precondition("no cluster"))
+    }
+
     async fn describe_cluster(
         &self,
         _: Request<DescribeClusterRequest>,

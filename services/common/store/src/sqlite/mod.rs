@@ -1,5 +1,6 @@
 //! The store on one machine: a SQLite database, and a mirror of its entries as files.
 
+mod agents;
 mod entries;
 mod records;
 mod schema;
@@ -10,12 +11,12 @@ use std::{
 };
 
 use async_trait::async_trait;
-use preflight_proto::v1::{Entry, Record, Run, Shape};
+use preflight_proto::v1::{Entry, Event, LearnedRecipe, Note, Record, Run, Shape};
 use prost::Message;
 use rusqlite::{Connection, ErrorCode, Params};
 
 use crate::{
-    EntryKey, Error, Page, PageRequest, RecordKey, Result, Revised, Store,
+    EntryKey, Error, Page, PageRequest, RecipeKey, RecordKey, Result, Revised, Store,
     mirror::{Mirror, create_private_folder},
 };
 
@@ -81,6 +82,42 @@ impl Store for Sqlite {
 
     async fn records(&self, page: PageRequest) -> Result<Page<Record>> {
         self.with(move |database| database.records(page)).await
+    }
+
+    async fn recipe(&self, key: RecipeKey) -> Result<Option<LearnedRecipe>> {
+        self.with(move |database| database.recipe(&key)).await
+    }
+
+    async fn recipes(&self, page: PageRequest) -> Result<Page<LearnedRecipe>> {
+        self.with(move |database| database.recipes(page)).await
+    }
+
+    async fn swap_recipe(&self, read: Option<LearnedRecipe>, new: LearnedRecipe) -> Result<bool> {
+        self.with(move |database| database.swap_recipe(read.as_ref(), &new)).await
+    }
+
+    async fn delete_recipe(&self, name: String) -> Result<bool> {
+        self.with(move |database| database.delete_recipe(&name)).await
+    }
+
+    async fn add_note(&self, note: Note) -> Result<()> {
+        self.with(move |database| database.add_note(&note)).await
+    }
+
+    async fn notes(&self, query: String, most: u16) -> Result<Vec<Note>> {
+        self.with(move |database| database.notes(&query, most)).await
+    }
+
+    async fn delete_note(&self, id: String) -> Result<bool> {
+        self.with(move |database| database.delete_note(&id)).await
+    }
+
+    async fn append_event(&self, event: Event) -> Result<()> {
+        self.with(move |database| database.append_event(&event)).await
+    }
+
+    async fn events(&self, derivation_id: String, page: PageRequest) -> Result<Page<Event>> {
+        self.with(move |database| database.events(&derivation_id, page)).await
     }
 }
 

@@ -29,6 +29,32 @@ const MIGRATIONS: &[&str] = &["
         summary BLOB NOT NULL,
         whole BLOB NOT NULL
     ) STRICT;
+    CREATE TABLE recipes (
+        position INTEGER PRIMARY KEY AUTOINCREMENT,
+        name TEXT NOT NULL UNIQUE,
+        subject BLOB NOT NULL UNIQUE,
+        whole BLOB NOT NULL
+    ) STRICT;
+    CREATE TABLE notes (
+        position INTEGER PRIMARY KEY,
+        id TEXT NOT NULL UNIQUE,
+        words TEXT NOT NULL,
+        whole BLOB NOT NULL
+    ) STRICT;
+    CREATE VIRTUAL TABLE note_search USING fts5 (words, content = notes, content_rowid = position, tokenize = porter);
+    CREATE TRIGGER note_added AFTER INSERT ON notes BEGIN
+        INSERT INTO note_search (rowid, words) VALUES (new.position, new.words);
+    END;
+    CREATE TRIGGER note_deleted AFTER DELETE ON notes BEGIN
+        INSERT INTO note_search (note_search, rowid, words) VALUES ('delete', old.position, old.words);
+    END;
+    CREATE TABLE events (
+        position INTEGER PRIMARY KEY,
+        id TEXT NOT NULL UNIQUE,
+        derivation_id TEXT NOT NULL,
+        whole BLOB NOT NULL
+    ) STRICT;
+    CREATE INDEX events_by_derivation ON events (derivation_id, position);
 "];
 
 pub(super) fn open(folder: &Path) -> Result<Connection> {

@@ -1,0 +1,33 @@
+//! What the generator's agent and the checker's share: the event log, the workbench and the accounts.
+
+pub mod accounts;
+mod filing;
+mod journal;
+pub mod show;
+mod workbench;
+
+use std::{fmt, sync::Arc};
+
+pub use filing::Filing;
+pub use journal::Journal;
+use preflight_model::{Limits, Models};
+pub use workbench::{Command, Ran, Sandboxes, Shell, Workbench, inspected, inspection};
+
+/// What a service needs in order to run its agent.
+#[derive(Clone)]
+pub struct Agents {
+    /// Who answers.
+    pub models: Models,
+    /// What one derivation may spend.
+    pub limits: Limits,
+    /// Where their shell commands run.
+    pub sandboxes: Arc<dyn Sandboxes>,
+    /// The operator's prose, for the generator's prompt.
+    pub policy: String,
+}
+
+impl fmt::Debug for Agents {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Agents").field("limits", &self.limits).finish_non_exhaustive()
+    }
+}

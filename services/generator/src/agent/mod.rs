@@ -1,0 +1,277 @@
+//! The generator agent: a model shrinks a program that no recipe knows.
+//!
+//! It is given a `task` and `tools`. Each `candidate` that it writes becomes a recipe, and goes through the same
+//! `handoff` to the checker as any other. The derivation's verdict is always the checker's, or else is no pass.
+
+mod candidate;
+mod fault;
+mod handoff;
+mod task;
+mod tools;
+mod turns;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use preflight_agent::{Agents, Journal, Workbench, accounts, show};
+use preflight_core::{mask::mask, verdict::Finding};
+use preflight_model::{Agent, Budget, Event, Observer, Spent, Stop};
+use preflight_prompts::Facts;
+use preflight_proto::v1::{self, Derivation, Level, Phase, Progress, State};
+use preflight_rpc::{convert, ending};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+pub(crate) use turns::Turns;
+
+use self::handoff::{Handoff, passed};
+use crate::{
+    Generator,
+    learned::{self, Unknown, needs_recipe},
+};
+
+/// Enough to leave a note and sign off.
+const REPLIES_AFTER_A_PASS: u32 = 3;
+
+/// Why a tool ended the conversation.
+enum Ending {
+    /// The model said so, with these words.
+    Done(String),
+    /// No edit could change the last verdict.
+    Decided,
+    Spent(Spent),
+}
+
+/// One derivation's conversation.
+struct Work<'a> {
+    generator: &'a Generator,
+    unknown: Unknown,
+    /// The derivation with no preflight and no verdict.
+    blank: Derivation,
+    steps: i32,
+    budget: Budget,
+    journal: Journal,
+    ledger: Mutex<Ledger>,
+    updates: &'a watch::Sender<Derivation>,
+    cancel: &'a CancellationToken,
+    /// Ends the conversation, and not the derivation.
+    hush: CancellationToken,
+}
+
+#[derive(Default)]
+struct Ledger {
+    handoffs: Vec<Handoff>,
+    /// The recipes that the checker has had.
+    checked: Vec<String>,
+    /// What came of the last of them.
+    last: Option<Derivation>,
+    chip_seconds: f64,
+    replies_since_pass: u32,
+}
+
+impl Generator {
+    /// Takes what the rules or a learned recipe came to, and asks the agent if a better recipe could change that.
+    pub(crate) async fn improve(
+        &self,
+        mut first: Derivation,
+        unknown: &Unknown,
+        updates: &watch::Sender<Derivation>,
+        cancel: &CancellationToken,
+    ) -> Derivation {
+        let applied = unknown.learned.as_ref().filter(|_| !needs_recipe(&first));
+        if let Some(recipe) = applied {
+            let verdict = first.verdict.get_or_insert_default();
+            fault::assign_blame(verdict, &recipe.text);
+            if !fault::is_the_recipes(verdict) {
+                return first;
+            }
+            verdict.findings.push(convert::finding(&learned::failed(&recipe.name)));
+        }
+        let Some(agents) = &self.config.agents else { return first };
+
+        // What a holder that died had spent is spent.
+        let earlier = updates.borrow().usage.unwrap_or_default();
+        let turn = cancel.run_until_cancelled(self.turns.take(&unknown.request)).await;
+        let mut work = Work::new(self, agents, unknown, &first, updates, cancel);
+        work.budget.add(accounts::spending(earlier));
+        if let Some(recipe) = applied {
+            work.book(first.clone(), &recipe.text);
+        }
+        let _turn = match work.learned_meanwhile().await {
+            None => turn,
+            Some((recipe, (derivation, request))) => {
+                drop(turn);
+                let checked = work.check(derivation, request, &recipe).await;
+                if !checked.verdict.as_ref().is_some_and(fault::is_the_recipes) {
+                    return Derivation { usage: Some(work.usage()), ..checked };
+                }
+                None
+            }
+        };
+        let ended = work.converse(agents).await;
+        let derivation = work.conclude(first, ended).await;
+        work.journal.verdict(&derivation.verdict.as_ref().map(summary).unwrap_or_default()).await;
+        derivation
+    }
+}
+
+fn summary(verdict: &v1::Verdict) -> String {
+    format!("{}: {}", verdict.outcome().as_str_name(), verdict.summary)
+}
+
+impl<'a> Work<'a> {
+    fn new(
+        generator: &'a Generator,
+        agents: &Agents,
+        unknown: &Unknown,
+        first: &Derivation,
+        updates: &'a watch::Sender<Derivation>,
+        cancel: &'a CancellationToken,
+    ) -> Self {
+        let blank = Derivation {
+            state: State::Running.into(),
+            preflight: None,
+            verdict: None,
+            end_time: None,
+            recipe_skeleton: String::new(),
+            stored_name: String::new(),
+            ..first.clone()
+        };
+        updates.send_replace(blank.clone());
+        let (library, derivation_id) = (generator.library.clone(), first.id.clone());
+        Self {
+            generator,
+            unknown: unknown.clone(),
+            blank,
+            steps: unknown.request.options.as_ref().map_or(1, |options| options.steps.max(1)),
+            budget: Budget::new(agents.limits),
+            journal: Journal { library, derivation_id, agent: v1::Agent::Generator },
+            ledger: Mutex::default(),
+            updates,
+            cancel,
+            hush: cancel.child_token(),
+        }
+    }
+
+    fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn has_passed(&self) -> bool {
+        self.ledger().last.as_ref().is_some_and(passed)
+    }
+
+    fn usage(&self) -> v1::Usage {
+        accounts::usage(self.budget.spent(), self.ledger().chip_seconds)
+    }
+
+    fn book(&self, checked: Derivation, recipe: &str) {
+        let (usage, mut ledger) = (checked.usage.unwrap_or_default(), self.ledger());
+        self.budget.add(accounts::spending(usage));
+        ledger.chip_seconds += usage.chip_seconds;
+        ledger.checked.push(recipe.to_owned());
+        ledger.last = Some(checked);
+    }
+
+    /// A recipe that another derivation has learned since this one was planned, and its candidate.
+    async fn learned_meanwhile(&mut self) -> Option<(String, (Derivation, v1::CheckRequest))> {
+        let now = self.generator.learned(&self.unknown.brief).await.ok()??;
+        let before = self.unknown.learned.replace(now.clone());
+        if now.awaits_approval || before.as_ref() == Some(&now) {
+            return None;
+        }
+        self.prepare(&now.text).await.ok().map(|prepared| (now.text, prepared))
+    }
+
+    async fn converse(&self, agents: &Agents) -> Result<Ending, Stop> {
+        let files =
+            vec![("source.yaml", self.unknown.source.clone()), ("draft.yaml", self.unknown.brief.draft.clone())];
+        let workbench = Workbench::new(&*agents.sandboxes, format!("{} generator", self.blank.id), files);
+        let sandbox = workbench.describe(self.unknown.request.level() != Level::Static).await;
+        let operator = &self.generator.config.operator;
+        let facts =
+            Facts { namespace: &operator.namespace, service_account: &operator.service_account, sandbox: &sandbox };
+        let model = agents.models.generator(&self.blank.id);
+        let agent = Agent { model: &*model, budget: &self.budget, observer: self, cancel: &self.hush };
+        let (prompt, task) = (preflight_prompts::generator(facts, &agents.policy), self.task().await);
+        let ended = agent.run(&prompt, &task, &self.tools(&workbench)).await;
+        workbench.close().await;
+        ended
+    }
+
+    /// The last check's verdict or, if there was none, the rules'; and why the agent went no further.
+    async fn conclude(&self, first: Derivation, ended: Result<Ending, Stop>) -> Derivation {
+        let last = self.ledger().last.clone();
+        let (was_checked, mut usage) = (last.is_some(), self.usage());
+        let mut derivation = last.unwrap_or(first);
+        if passed(&derivation) {
+            let kept = self.generator.learned(&self.unknown.brief).await.ok().flatten();
+            let reminder = kept.filter(|it| it.awaits_approval).map(|it| learned::awaits_approval(&it.name));
+            derivation.verdict.get_or_insert_default().findings.extend(reminder.as_ref().map(convert::finding));
+            return Derivation { usage: Some(usage), ..derivation };
+        }
+        if matches!(ended, Err(Stop::Cancelled | Stop::Budget(Spent::Wallclock))) {
+            // A check may have been under way.
+            derivation = Derivation { usage: None, ..self.updates.borrow().clone() };
+            self.generator.release(&mut derivation).await;
+            let runs = derivation.usage.unwrap_or_default();
+            usage.slice_runs = usage.slice_runs.max(runs.slice_runs);
+            usage.chip_seconds = usage.chip_seconds.max(runs.chip_seconds);
+        }
+        derivation.usage = Some(usage);
+        let state = match &ended {
+            Err(Stop::Cancelled) | Ok(Ending::Decided) => return derivation,
+            Err(Stop::Model(_)) if !was_checked => State::Failed,
+            _ => State::Succeeded,
+        };
+        let finding = convert::finding(&why_stopped(ended));
+        let was_cut_short = derivation.state() == State::Cancelled;
+        let verdict = derivation.verdict.get_or_insert_default();
+        if was_checked && !was_cut_short {
+            verdict.findings.push(finding);
+        } else {
+            verdict.summary.clone_from(&finding.message);
+            verdict.findings.splice(..usize::from(was_cut_short), [finding]);
+        }
+        ending::close(&mut derivation, state);
+        derivation
+    }
+}
+
+fn why_stopped(ended: Result<Ending, Stop>) -> Finding {
+    let events = "`preflight derivations events` shows what it tried.";
+    let gave_up =
+        |why: &str| Finding::new("AGENT_GAVE_UP", format!("The agent has no verified preflight: {why}"), events);
+    match ended {
+        Ok(Ending::Spent(spent)) | Err(Stop::Budget(spent)) => {
+            Finding::new("BUDGET_SPENT", format!("The agent was stopped: {spent}"), events)
+        }
+        Err(Stop::Model(error)) => Finding::new(
+            "MODEL_FAILED",
+            format!("The agent could not go on: {}", mask(&error.to_string())),
+            "This says nothing about the job. Mend the cause and derive again.",
+        ),
+        Ok(Ending::Done(detail)) => gave_up(&format!("the model ended with {:?}", show::clip(&detail, 600))),
+        Ok(Ending::Decided) => gave_up("no edit could help"),
+        Err(stop) => gave_up(&stop.to_string()),
+    }
+}
+
+#[tonic::async_trait]
+impl Observer for Work<'_> {
+    async fn observe(&self, event: Event) {
+        if matches!(event, Event::Reply { .. }) && self.has_passed() {
+            let mut ledger = self.ledger();
+            ledger.replies_since_pass += 1;
+            if ledger.replies_since_pass >= REPLIES_AFTER_A_PASS {
+                self.hush.cancel();
+            }
+        }
+        let detail = match &event {
+            Event::ToolCall(call) => format!("the agent calls {}", show::clip(&call.name, 60)),
+            _ => "the agent is thinking".to_owned(),
+        };
+        let progress = Some(Progress { phase: Phase::Checking.into(), detail, ..Progress::default() });
+        let usage = Some(self.usage());
+        self.updates.send_modify(|shown| (shown.progress, shown.usage) = (progress, usage));
+        self.journal.observe(event).await;
+    }
+}
