@@ -7,6 +7,40 @@
 #   any_severity  it counts even in a line that is logged as a warning or as information
 #   only          tpu or gpu
 
+# What is never noise, and comes first because the rest of its line may look like some.
+- means: {cause: NON_FINITE_LOSS, force: fatal, any_severity: true}
+  matches: ['(?i)(^|[,|\d\]{] *)["\x27]?loss["\x27]?\s*[:=]\s*[-+]?(nan|inf)\b']
+- means: {cause: CRASH, force: fatal, any_severity: true}
+  matches: ['line \d+: +\d+ (Killed|Aborted|Segmentation fault|Bus error|Illegal instruction)\b|Fatal Python error: ']
+
+# An install or a download that gave up: pip, uv, conda, apt, git, curl, wget and gsutil. A script may carry on, and its
+# trainer then runs on what the image happens to hold. An upgrade that cannot reach its index only warns, and exits 0.
+- means: {cause: NO_EGRESS, force: fatal, any_severity: true}
+  matches:
+    - '(^|[\s:\]>])WARNING: (Retrying \(Retry\(total=0,.* after connection broken by|.*, retrying 1 last time)'
+    - 'Could not fetch URL https?://.*(ssl certificate|connection error|timed out).* - skipping'
+    - 'fatal: unable to access .https?://.*(resolve (host|proxy)|onnect|timed out|CONNECT tunnel failed)'
+    - 'ssh: connect to host \S+\.(com|org|io|net|co|dev) port|ssh: Could not resolve hostname \S+\.(com|org|io|net|co|dev):'
+    - '(curl: \(6\) Could not resolve host:|wget: unable to resolve host address) \S+\.(com|org|io|net|co|dev|ai|sh)\W*$'
+    - 'curl: \((7|28)\) Failed to connect to \S+\.(com|org|io|net|co|dev|ai|sh) port'
+    - '^E: Failed to fetch .*(resolv|onnect)|CondaHTTPError: HTTP 000|error: Failed to fetch: .https?://'
+- means: {cause: CREDENTIAL_REFUSED, force: fatal}
+  matches:
+    - 'fatal: (could not read (Username|Password) for|Authentication failed for|unable to access .*returned error: 40[13])'
+    - 'git@\S+: Permission denied \('
+- means: {cause: CLOUD_ACCESS, force: fatal}
+  matches: ['^(AccessDenied|BucketNotFound|Service)Exception: 40[134] |^ERROR: \(gcloud\.storage\.(cp|rsync|cat)\)']
+- means: {cause: SETUP_FAILED, force: fatal}
+  matches:
+    - 'ERROR: (No matching distribution found|Could not find a version that satisfies|Cannot install |ResolutionImpossible)'
+    - 'ERROR: (Could not (install packages|open requirements file|build wheels)|Failed to build|Invalid requirement|HTTP error \d+ while)'
+    - 'ERROR: .*(is not installable|not appear to be a Python project|not a supported wheel|not a valid editable|requires a different Python)'
+    - 'PACKAGES DO NOT MATCH THE HASHES|error: (subprocess-exited-with-error|metadata-generation-failed|externally-managed-environment)'
+    - 'No solution found when resolving|^\W*(error: )?Failed to (download|build|download and build) `|(PackagesNotFound|CondaHTTP)Error'
+    - '^E: (Unable to locate package|Failed to fetch|Unable to fetch some archives|Package \S+ has no installation candidate|Sub-process )'
+    - 'fatal: (unable to access .https?://|repository \S+ not found|Remote branch \S+ not found|couldn.t find remote ref|early EOF)'
+    - 'fatal: (Could not read from remote repository|reference is not a tree)|error: pathspec \S+ did not match'
+
 # Noise.
 - means: {}
   matches:
@@ -30,11 +64,14 @@
   matches:
     - 'observed errors are: \[[^\]]*(Hardware|Network|Power)'
     - 'SLICE_FAILURE_(CHIP_DRIVER|FLAPPING_TASK)_ERROR|BAD_TPU_CHIP|FAULTY_NETWORK_LINK|DATA_CORRUPTION\b'
+    - 'Session master detected TPU session error'
     - '(?i)\bICI\b.{0,40}(link|resiliency).{0,40}\b(down|failed|failure|error|fatal)\b|\bICI (failure|fatal error)'
     - '(?i)uncorrectable (ECC|NVLink|HBM|memory) error|double.bit ECC error|GPU (has )?fallen off the bus|GPU is lost'
     - 'CUDA_ERROR_(ECC_UNCORRECTABLE|NVLINK_UNCORRECTABLE|CONTAINED)|cudaError(ECC|Nvlink)Uncorrectable'
     - 'Invalid access of peer GPU memory over nvlink|Unable to determine the device handle for GPU|GPU requires reset'
     - '\bXid \([^)]*\): (48|6[1-4]|7[49]|9[245]|1[12]9|120|140)\b'
+- means: {cause: MISSING_CHIP, force: fatal, only: tpu}
+  matches: ['number of devices found in the host does not match the topology']
 - means: {cause: DEVICE_OPENED_TWICE, force: fatal}
   matches:
     - 'TPU is already in use by|libtpu\.so (is )?already in use|libtpu multi-process lockfile|Duplicate GPU detected'
@@ -100,7 +137,7 @@
     - 'undefined symbol: |GLIBC(XX)?_[\d.]+. not found|numpy\.dtype size changed|compiled using NumPy 1\.x'
     - 'Loaded runtime CuDNN library|cuDNN version incompatib|CUDAMismatchException|detected CUDA version .* mismatches'
     - 'Descriptors can ?not be created directly|incompatible Protobuf|is not compatible with the current PyTorch'
-    - 'named symbol not found|invalid device function|Unknown flags? in (XLA_FLAGS|LIBTPU_INIT_ARGS)'
+    - 'DNN library initialization failed|named symbol not found|invalid device function|Unknown flags? in (XLA_FLAGS|LIBTPU_INIT_ARGS)'
 - means: {cause: WRONG_PLATFORM, force: fatal, any_severity: true}
   matches:
     - '(?i)(TPU|GPU) may be present on this machine.*falling back to cpu|No GPU/TPU found, falling back to CPU'
@@ -115,9 +152,12 @@
 - means: {cause: KERNEL_FAULT, force: fatal}
   matches:
     - 'observed errors are: \[User|halted prematurely|[Cc]ore halted unexpectedly|unexpected (leader|peer) shows up in the launch group'
+    - 'Halt is unexpected, all pending programs will fail'
     - 'illegal memory access|unspecified launch failure|device-side assert|an illegal instruction was|misaligned address'
     - 'CUDA_ERROR_(ILLEGAL_ADDRESS|ILLEGAL_INSTRUCTION|MISALIGNED_ADDRESS|ASSERT)|CUDA error: invalid (device ordinal|configuration)'
     - 'Detected mismatch between collectives|ncclInvalid(Usage|Argument)'
+- means: {cause: KERNEL_FAULT, force: explains}
+  matches: ['CU(BLAS|DNN)_STATUS_EXECUTION_FAILED|program continuator has halted']
 - means: {cause: COMPILE_FAILED, force: fatal}
   matches:
     - 'Mosaic failed to compile|XLA:TPU compile permanent error|MosaicError|LoweringException|CompileTime[A-Z]\w+:'
@@ -128,6 +168,8 @@
   matches:
     - 'Number of slices \d+ (does not match|must equal)|product of (the DCN parallelism|dcn_mesh_shape)'
     - 'Unspecified value unable to be determined .*DCN|does not have attribute slice_index'
+- means: {cause: HOSTS_MISMATCH, force: fatal, only: tpu}
+  matches: ['Expected \d+ worker addresses, got \d+']
 - means: {cause: MESH_MISMATCH, force: explains}
   matches:
     - 'product of (the ICI parallelism|mesh_shape)|Unspecified value unable to be determined|Failed to find assignment for logical_axis'
@@ -155,6 +197,7 @@
     - 'client socket has (timed out|failed to connect to any)|Timed out initializing process group|connectFullMesh failed'
     - 'Failed to establish SliceBuilder|Failed to connect to peer TPU|Failed to get global TPU topology|Connect\(\) timed out after'
     - 'ORTE was unable to reliably start|ORTE does not know how to route'
+    - 'Mesh build was incomplete|PRE_START_SESSION_BARRIER is not ready|Unable to establish connection to ifrt_proxy'
 - means: {cause: GANG_NEVER_FORMED, force: explains}
   matches:
     - 'CoordinationService/RegisterTask|Barrier timed out.*(Wait_for_all_tasks_to_register|PjRT_Client_Connect|Init)|GetKeyValue\(\) timed out'
@@ -168,7 +211,7 @@
 - means: {cause: FABRIC_ERROR, force: fatal}
   matches: ['Got completion .*with (error|status)|Got async (fatal )?event ?:? (port error|local catastrophic)']
 - means: {cause: FABRIC_ERROR, force: explains}
-  matches: ['NCCL WARN .*(ibv_\w+ failed|[Nn]o socket interface found|Failed to initialize any NET plugin)']
+  matches: ['NCCL WARN .*(ibv_\w+ failed|[Nn]o socket interface found|Failed to initialize any NET plugin|device is incompatible)']
 - means: {cause: TERMINATED, force: fatal, any_severity: true}
   matches:
     - 'Training stopped: .*(SIGTERM|termination signal|[Pp]reempt)|SIGTERM caught at|Received \S+ death signal'
@@ -180,10 +223,11 @@
     - 'coordinator detected missing heartbeats|Coordination (service )?agent is (set to|in) ERROR|heartbeat timeout\. This indicates'
     - 'ncclRemoteError|remote process exited|NCCL communicator was aborted|RendezvousClosedError'
     - '[Gg]loo.*Connection (closed|reset) by peer|dump signal from another rank'
+    - 'Session (manager lost connection|master detected error injected) from worker'
 - means: {cause: PEER_LOST, force: explains}
   matches:
     - 'Connection (closed|reset) by (remote )?peer|Socket closed|Broken pipe|failed to recv, got 0 bytes|Failed to recv'
-    - 'NodeDiedError|node (has died|was terminated)|failed to connect to all addresses'
+    - 'NodeDiedError|node (has died|was terminated)|failed to connect to all addresses|IFRT proxy server was terminated'
 - means: {cause: COLLECTIVE_FAILED, force: fatal}
   matches: ['nccl(System|Internal|UnhandledCuda)Error|NCCL (error in|operation .* failed)']
 - means: {cause: COLLECTIVE_FAILED, force: explains}
@@ -191,7 +235,7 @@
 - means: {cause: RUNTIME_INIT_FAILED, force: fatal, only: tpu}
   matches:
     - 'TPU initialization failed|Failed to initialize TPU|Unable to initialize backend .tpu.|SLICE_FAILURE_[A-Z_]+\b'
-    - 'No (jellyfish|TPU) devices? found'
+    - 'No (jellyfish|TPU) devices? found|chips having zero as chip id'
 - means: {cause: RUNTIME_INIT_FAILED, force: fatal, only: gpu}
   matches: ['Unable to initialize backend .(cuda|gpu).']
 - means: {cause: HANG, force: hang}
@@ -208,7 +252,7 @@
 - means: {cause: COMMAND_FAILED, force: explains}
   matches: [': command not found$|^(/bin/)?sh: \d+: \S+ not found$|exec format error|syntax error near unexpected token']
 - means: {cause: IMPORT_FAILED, force: explains}
-  matches: ['ModuleNotFoundError|ImportError: |: No module named |error while loading shared libraries|No matching distribution found']
+  matches: ['ModuleNotFoundError|ImportError: |: No module named |error while loading shared libraries|No PTX compilation provider']
 - means: {cause: FILE_MISSING, force: explains}
   matches: ['FileNotFoundError|No such file or directory|can.t open file']
 - means: {cause: BAD_CONFIG, force: fatal}
@@ -227,10 +271,10 @@
 # Crashes outside Python.
 - means: {cause: CRASH, force: fatal}
   matches:
-    - '(^|[\s:\]])F\d{4} [\d:.]+ +\d+ \S+\] |\d: F \S+:\d+\] |Check failure stack trace|Fatal Python error: '
+    - '(^|[\s:\]])F\d{4} [\d:.]+ +\d+ \S+\] |\d: F \S+:\d+\] |Check failure stack trace'
     - '(^|[\d:] +)(Segmentation fault|Bus error|Illegal instruction|Floating point exception)( {2,}|$| \()|\(core dumped\)'
     - 'terminate called (after throwing|without|recursively)|\*\*\* SIG(SEGV|ABRT|BUS|ILL|FPE)|Caught signal \d+ \('
-    - '^Killed$|line \d+: +\d+ (Killed|Aborted)\b|double free or corruption|stack smashing detected'
+    - '^Killed$|double free or corruption|stack smashing detected'
     - 'ChildFailedError|failed \(exitcode: -?\d+\)|mpirun (detected that one or more|noticed that process rank)|MPI_ABORT was invoked'
     - '^panic: |^thread .* panicked at|Job .\S+. failed$'
 - means: {cause: CRASH, force: suspect}

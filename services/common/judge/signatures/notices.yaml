@@ -50,6 +50,12 @@
   matches:
     - '(?i)scale.?up.*(quota.exceeded|exceeded quota|QUOTA_EXCEEDED|ip.space.exhausted)'
     - '^NotTriggerScaleUp: .*(max cluster .*(limit|size) reached|max total nodes|exceeds cluster node count)'
+- means: {cause: NEVER_SCHEDULES}
+  matches:
+    - '^FailedScaleUp: .*(Invalid (TPU topology|TPU configuration|Reservation)|Unsupported Compact Placement)'
+    - '^FailedScaleUp: .*Reservation (not found|incompatible)'
+- means: {cause: SCALE_UP_BROKEN}
+  matches: ['^FailedScaleUp: .*(Service Account was deleted|already exists)']
 - means: {cause: STOCK_OUT}
   matches:
     - '^(FailedScaleUp|ScaleUpFailed|ScaleUpTimedOut)\b'
@@ -58,8 +64,9 @@
 - means: {cause: SCALING_UP}
   matches: ['^(TriggeredScaleUp|Nominated)\b|not ready for scale-up']
 # A full pool is reported whether or not it would have fitted, so this is neither "wait" nor "never": the nodes tell.
+# A refusal with no reason comes from an autoscaler that has no pool to weigh, and says as little.
 - means: {}
-  matches: ['^NotTriggerScaleUp: .*max node group size reached']
+  matches: ['^NotTriggerScaleUp: .*(max node group size reached|trigger scale-up:? *$)']
 - means: {cause: NEVER_SCHEDULES}
   matches: ['^NotTriggerScaleUp\b']
 
@@ -88,16 +95,16 @@
 - means: {cause: MOUNT_FAILED, after: 10, cleared_by: [Pulling, Pulled]}
   matches: ['^FailedMount: .*(hostPath type check failed|PermissionDenied|Unauthenticated|NotFound|InvalidArgument)']
 - means: {cause: MOUNT_FAILED, after: 120, cleared_by: [Pulling, Pulled]}
-  matches: ['^(FailedMount|FailedAttachVolume|FailedMapVolume|FailedPrepareDynamicResources)\b']
+  matches: ['^(FailedMount|FailedAttachVolume|FailedMapVolume|FailedMountOnFilesystemMismatch|FailedPrepareDynamicResources)\b']
 - means: {cause: NODE_REFUSED_POD, after: 120, cleared_by: [Pulling, Pulled]}
-  matches: ['^(FailedCreatePodSandBox|NetworkNotReady)\b']
+  matches: ['^(FailedCreatePodSandBox|FailedCreatePodContainer|FailedPodSandBoxStatus|NetworkNotReady)\b']
 - means: {cause: COMMAND_FAILED, after: 0}
   matches:
-    - '^(CreateContainer(Config)?Error|RunContainerError): .*(exec: |no command specified|runAsNonRoot|non-root policy)'
+    - '^(CreateContainer(Config)?Error|RunContainerError|Failed: Error): .*(exec: |no command specified|runAsNonRoot|non-root policy)'
 - means: {cause: BAD_CONFIG, after: 10}
   matches: ['^(CreateContainerConfigError|PostStartHookError)\b']
 - means: {cause: NODE_REFUSED_POD, after: 30}
-  matches: ['^(CreateContainerError|RunContainerError)\b']
+  matches: ['^(CreateContainerError|RunContainerError)\b|^Failed: Error: failed to (create|start|generate) container']
 
 # Whatever else keeps a controller from making its pods.
 - means: {cause: POD_REFUSED, after: 30}

@@ -85,6 +85,8 @@ causes! {
     // Scheduling.
     CloudQuota "CLOUD_QUOTA" Inconclusive(Some(Capacity)), Own,
         "The cloud project's quota allows no more nodes", "Raise the quota, or free some of it.";
+    ScaleUpBroken "SCALE_UP_BROKEN" Inconclusive(Some(Cluster)), Own,
+        "The autoscaler cannot make nodes as the cluster is set up", "Repair what is named, then run again.";
     StockOut "STOCK_OUT" Inconclusive(Some(Capacity)), Own,
         "The autoscaler could not get nodes", "Run again later, or use a reservation or another zone.";
     ScalingUp "SCALING_UP" Inconclusive(Some(Capacity)), Own,
@@ -175,6 +177,8 @@ causes! {
         "The program did not compile for the chips", "Correct the operation or kernel that is named.";
     SliceCountMismatch "SLICE_COUNT_MISMATCH" Fail(Workload), Own,
         "The job's settings expect another number of slices", "Make the DCN sizes agree with the slice count.";
+    HostsMismatch "HOSTS_MISMATCH" Fail(Workload), Own,
+        "The runtime was told of other hosts than the slice has", "Correct or remove the job's own TPU variables.";
     MeshMismatch "MESH_MISMATCH" Fail(Workload), Own,
         "The mesh or sharding does not fit the devices", "Make the parallelism and the batch agree with the topology.";
     TooFewSteps "TOO_FEW_STEPS" Fail(Derivation), Own,
@@ -187,6 +191,8 @@ causes! {
     NoEgress "NO_EGRESS" Fail(Derivation), Own,
         "The program could not reach a host outside the run",
         "Open that host to the test namespace, or put what is fetched in the image.";
+    SetupFailed "SETUP_FAILED" Fail(Workload), Own,
+        "An install or a download failed", "Correct the command, or put what it fetches in the image.";
     CommandFailed "COMMAND_FAILED" Fail(Workload), Own,
         "The container's command could not be run", "Correct the command, or put the program in the image.";
     ImportFailed "IMPORT_FAILED" Fail(Workload), Own,

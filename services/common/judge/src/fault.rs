@@ -1,7 +1,7 @@
 //! Faults, and how those of a whole run become one verdict.
 
 use preflight_core::{
-    expectation::{Expectation, Removal},
+    expectation::Expectation,
     verdict::{Blame, Finding, Level, Outcome, Verdict},
 };
 
@@ -11,6 +11,7 @@ use crate::{
     excerpt,
     log::Hit,
     observations::{Millis, Pod},
+    shrinking,
 };
 
 /// How many bad hosts are named one by one. Other faults of one kind are told once.
@@ -58,43 +59,6 @@ impl Fault {
             ..self.cause.finding(&self.detail)
         }
     }
-
-    /// What the preflight lacks that would account for this failure, in words.
-    fn shrinking(&self, removals: &[Removal]) -> Option<String> {
-        if self.cause.outcome() != Outcome::Fail(Blame::Workload) {
-            return None;
-        }
-        let out_of_memory = matches!(self.cause, Cause::DeviceOutOfMemory | Cause::HostOutOfMemory);
-        // A refused setting is quoted with its value, which may well be a path that we put there.
-        let about_files = !out_of_memory && !matches!(self.cause, Cause::BadConfig | Cause::NonFiniteLoss);
-        removals.iter().find_map(|removal| match removal {
-            Removal::MemoryShare(share @ 2..) if out_of_memory => {
-                Some(format!("on one slice each chip holds up to {share} times the state that it does in production"))
-            }
-            Removal::Slices(slices @ 2..) if self.cause == Cause::SliceCountMismatch => {
-                Some(format!("the preflight has one slice of the job's {slices}"))
-            }
-            Removal::Directory(path) if about_files && mentions(&self.detail, path.trim_end_matches('/')) => {
-                Some(format!("{path} is empty in the preflight"))
-            }
-            Removal::Credential(name) if self.cause == Cause::CredentialRefused || mentions(&self.detail, name) => {
-                Some(format!("the preflight has no {name}"))
-            }
-            Removal::Identity if self.cause == Cause::CredentialRefused => {
-                Some("the preflight does not have the job's service account".to_owned())
-            }
-            _ => None,
-        })
-    }
-}
-
-/// Whether the text holds the name or path by itself, and not as part of a longer one.
-fn mentions(text: &str, name: &str) -> bool {
-    let in_name = |c: char| c.is_alphanumeric() || c == '_' || c == '-';
-    !name.is_empty()
-        && text.match_indices(name).any(|(at, _)| {
-            !text[..at].ends_with(|c| in_name(c) || c == '.') && !text[at + name.len()..].starts_with(in_name)
-        })
 }
 
 /// Puts the first cause first. A deletion that was seen together with a failure is the controller's answer to it.
@@ -121,7 +85,7 @@ pub(crate) fn verdict(faults: &[Fault], expected: &Expectation) -> Verdict {
         if alike > 0 && told == 0 {
             finding.message += &format!(" (and {alike} more like it)");
         }
-        let shrinking = fault.shrinking(&expected.removals);
+        let shrinking = shrinking::explains(fault, &expected.removals);
         if let Some(lack) = &shrinking {
             finding.remedy = format!("The job may be fine: {lack}. Allow for that in a recipe, or test at full size.");
         }

@@ -16,6 +16,7 @@ pub mod observations;
 mod pods;
 mod proof;
 mod scanner;
+mod shrinking;
 mod signatures;
 mod waiting;
 mod warnings;

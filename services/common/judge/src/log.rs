@@ -1,16 +1,22 @@
 //! What is kept of a log, however long it was.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, sync::LazyLock};
 
 use preflight_core::mask::mask;
+use regex::bytes::Regex;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, cause::Standing, observations::Millis};
+use crate::{Cause, cause::Standing, observations::Millis, signatures::pattern};
 
 /// How many lines before a crash, or before the end of the log, may explain it. Indented lines are not counted.
 pub(crate) const NEAR: u64 = 12;
 /// The same for a line that its writer marked as no more than a warning.
 const NEAR_FOR_HINTS: u64 = 3;
+
+/// Python's exceptions for a mistake in the program itself.
+static MISTAKE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"\b(?:Type|Key|Attribute|Name|UnboundLocal|Index|ZeroDivision|Syntax|NotImplemented)Error: ")
+});
 
 /// What is kept of a log.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -103,9 +109,12 @@ impl Log {
                 && fatal
                     .is_some_and(|fatal| fatal.cause.standing() < Standing::Symptom && fatal.position < hit.position)
         };
+        // A mistake needs no explanation, and a stray complaint before it would only shift the blame.
+        let mistake = fatal.filter(|fatal| MISTAKE.is_match(fatal.line.text.as_bytes()));
+        let stray = |hit: &Hit| hit.force == Force::Explains && mistake.is_some_and(|it| hit.position < it.position);
         let best = |forces: &[Force], lines| {
             let close = self.hits.iter().filter(|hit| forces.contains(&hit.force) && near(hit, lines));
-            close.filter(|hit| !aftermath(hit)).min_by_key(|hit| (hit.cause, hit.force))
+            close.filter(|hit| !aftermath(hit) && !stray(hit)).min_by_key(|hit| (hit.cause, hit.force))
         };
         best(&[Force::Fatal, Force::Suspect, Force::Explains], NEAR)
             .or_else(|| self.first(Force::Suspect))

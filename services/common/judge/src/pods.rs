@@ -53,7 +53,11 @@ fn ended_at<'a>(trainers: impl Iterator<Item = Option<&'a Container>>) -> Option
 
 /// Whether every trainer that the source calls for has ended, and so the servers' work is over.
 pub fn trainers_have_ended(seen: &Observations, expected: &Expectation) -> bool {
-    waiting::missing(seen, expected) == 0 && ended_at(members(seen, expected).flat_map(Member::trainers)).is_some()
+    trainers_ended_at(seen, expected).is_some()
+}
+
+pub(crate) fn trainers_ended_at(seen: &Observations, expected: &Expectation) -> Option<Millis> {
+    ended_at(members(seen, expected).flat_map(Member::trainers)).filter(|_| waiting::missing(seen, expected) == 0)
 }
 
 /// Every fault that the pods have shown so far.

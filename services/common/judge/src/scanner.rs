@@ -46,7 +46,7 @@ static SYNTAX: LazyLock<Syntax> = LazyLock::new(|| Syntax {
         r"^(?:(?:\[[^\]]*\](?:<std(?:out|err)>)?:?|\([^()]*pid=[^()]*\)|\d{4}-\d\d-\d\d[T ][\d:.,]+Z?| *[\w.-]*\d:) ?)+",
     ),
     mild: pattern(
-        r#"(?:^|[\s:\]])[IW]\d{4} \d|: [IW] |\[[IW][ \d]|\b(?:WARNING|INFO|DEBUG)\b|Warning\b|^(?i:warn)|\[WARN"#,
+        r#"(?:^|[\s:\]])[IW]\d{4} \d|: [IW] |\[[IW][ \d]|(?:^|[^\w=])(?:WARNING|INFO|DEBUG)\b|Warning\b|^(?i:warn)|\[WARN"#,
     ),
     severe: pattern(r"(?:^|[\s:\]])[EF]\d{4} \d|: [EF] |\[[EF][ \d]|\b(?:ERROR|CRITICAL|FATAL)\b"),
     introduces: pattern(

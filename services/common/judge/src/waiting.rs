@@ -10,9 +10,13 @@ use crate::{
     fault::Fault,
     log::Force,
     observations::{Millis, Pod},
-    pods::{Member, latest, members},
+    pods::{Member, latest, members, trainers_ended_at},
     signatures::{NOTICES, NoticeRule, pattern},
 };
+
+/// How long servers may hold their chips, once the trainers have ended, for a log that is still being read. An API
+/// server can restart in this time.
+const LOG_PATIENCE: Millis = 120_000;
 
 static CHIP_QUOTA: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"limited: \S*(?:google\.com/tpu|nvidia\.com/gpu)=(\d+)\b"));
@@ -29,7 +33,12 @@ pub(crate) fn phase(seen: &Observations, expected: &Expectation) -> (Phase, Mill
     let on_chips = members(seen, expected).filter(|member| member.role.chips > 0);
     let started_at = latest(members(seen, expected).map(Member::started_at)).filter(|_| missing(seen, expected) == 0);
     match (started_at, on_chips.filter_map(|member| member.pod.bound_at).min()) {
-        (Some(started_at), _) => (Phase::Running, started_at.saturating_add(seen.limits.run)),
+        (Some(started_at), _) => {
+            let serves_on_chips = |member: Member<'_>| member.role.chips > 0 && member.trainers().next().is_none();
+            let idle_at = trainers_ended_at(seen, expected).filter(|_| members(seen, expected).any(serves_on_chips));
+            let read_by = idle_at.map_or(Millis::MAX, |at| at.saturating_add(LOG_PATIENCE));
+            (Phase::Running, started_at.saturating_add(seen.limits.run).min(read_by))
+        }
         (None, Some(bound_at)) => (Phase::Starting, bound_at.saturating_add(seen.limits.start)),
         (None, None) => (Phase::Queued, seen.queued_at.saturating_add(seen.limits.queue)),
     }

@@ -37,9 +37,14 @@ pub(crate) fn warnings(seen: &Observations, expected: &Expectation) -> Vec<Findi
     let spans_hosts = members(seen, expected).filter(|member| member.role.chips > 0).count() > 1;
     for Member { name, pod, .. } in members(seen, expected) {
         for hit in pod.containers.values().flat_map(|container| &container.log.hits) {
-            let matters = hit.force == Force::Warns && (spans_hosts || hit.cause != Cause::SlowFabric);
-            if matters && faults.iter().all(|fault| fault.cause != hit.cause) {
-                faults.push(Fault::of_hit(hit).on(name, pod));
+            let cause = match hit.force {
+                Force::Warns if spans_hosts || hit.cause != Cause::SlowFabric => hit.cause,
+                // In a log that has no steps to show that the program went on.
+                Force::Suspect => Cause::CaughtException,
+                _ => continue,
+            };
+            if faults.iter().all(|fault| fault.cause != cause) {
+                faults.push(Fault { cause, ..Fault::of_hit(hit) }.on(name, pod));
             }
         }
     }

@@ -95,6 +95,13 @@ fn what_shrinking_took_away_is_blamed_only_where_the_failure_points_to_it() {
     let cases = [
         (memory, Removal::MemoryShare(4), Blame::Derivation),
         (memory, Removal::Slices(4), Blame::Workload),
+        (&memory.replace("hbm", "vmem"), Removal::MemoryShare(4), Blame::Workload),
+        ("MemoryError", Removal::MemoryShare(4), Blame::Workload),
+        ("FileNotFoundError: No such file or directory: '/data.json'", directory(), Blame::Workload),
+        ("FileNotFoundError: No such file or directory: '~/data/vocab'", directory(), Blame::Workload),
+        ("TypeError: unexpected keyword in Writer(path='/data/out')", directory(), Blame::Workload),
+        ("OSError: [Errno 28] No space left on device: '/data/out'", directory(), Blame::Derivation),
+        ("HTTPError: 401 Client Error for url: https://hub.example/m", Removal::Identity, Blame::Workload),
         ("FileNotFoundError: No such file or directory: '/data/vocab'", directory(), Blame::Derivation),
         ("ValueError: no shards in /data", directory(), Blame::Derivation),
         ("FileNotFoundError: No such file or directory: '/database/vocab'", directory(), Blame::Workload),
@@ -106,6 +113,16 @@ fn what_shrinking_took_away_is_blamed_only_where_the_failure_points_to_it() {
         let mut run = Run::running(Tpu, 1);
         run.expected.removals = vec![removal];
         assert_eq!(run.end(0, &crash(exception), 1).verdict().outcome, Outcome::Fail(blame), "{exception}");
+    }
+}
+
+#[test]
+fn a_stray_complaint_does_not_take_the_blame_for_a_mistake_in_the_program() {
+    for complaint in ["ls: /data/cache: No such file or directory", "h:1:1 [0] NCCL WARN NET/OFI No topology file"] {
+        let mut run = Run::running(Tpu, 1);
+        run.expected.removals = vec![Removal::Directory("/data".into())];
+        let verdict = run.end(0, &format!("{complaint}\n{}", crash("KeyError: 'a'")), 1).verdict();
+        assert_eq!(cause(&verdict), (Outcome::Fail(Blame::Workload), "CRASH", "pod-0"), "{complaint}");
     }
 }
 

@@ -315,6 +315,34 @@
   code: RUN_TIMEOUT
   sample: |-
     compiling
+- id: too-few-addresses
+  exit_code: 1
+  verdict: fail
+  blame: workload
+  code: HOSTS_MISMATCH
+  sample: |-
+    RuntimeError: TPU initialization failed: Expected 16 worker addresses, got 2.
+- id: fewer-chips-than-the-topology
+  exit_code: 1
+  verdict: fail
+  blame: cluster
+  code: MISSING_CHIP
+  sample: |-
+    RuntimeError: TPU initialization failed: The number of devices found in the host does not match the topology, expected 4, actual: 3.
+- id: session-lost-a-worker
+  exit_code: 1
+  verdict: inconclusive
+  blame: none
+  code: PEER_LOST
+  sample: |-
+    E0304 10:00:00.000001   12 master.cc:1] Session manager lost connection from worker with address 10.0.0.7:8471.
+- id: no-pathways-proxy
+  exit_code: 1
+  verdict: fail
+  blame: cluster
+  code: GANG_NEVER_FORMED
+  sample: |-
+    RuntimeError: UNAVAILABLE: Unable to establish connection to ifrt_proxy server
 
 # Logs of GPU jobs.
 - id: cuda-memory
@@ -684,6 +712,42 @@
   verdict: pass
   sample: |-
     Warning  FailedCreate  job-controller  Error creating: admission webhook "vpod.kb.io" denied the request: leader pod not yet scheduled
+- id: topology-that-cannot-be-made
+  where: event
+  verdict: fail
+  blame: workload
+  code: NEVER_SCHEDULES
+  sample: |-
+    Warning  FailedScaleUp  cluster-autoscaler  Node scale up in zones z-a associated with this pod failed: Invalid TPU topology.
+    Normal  NotTriggerScaleUp  cluster-autoscaler  pod didn't trigger scale-up: 1 in backoff after failed scale-up
+- id: pool-without-an-account
+  where: event
+  verdict: inconclusive
+  blame: cluster
+  code: SCALE_UP_BROKEN
+  sample: |-
+    Warning  FailedScaleUp  cluster-autoscaler  Node scale up in zones z-a associated with this pod failed: Service Account was deleted.
+- id: autoscaler-with-no-pool
+  where: event
+  verdict: inconclusive
+  blame: capacity
+  code: NO_MATCHING_NODE
+  sample: |-
+    Normal  NotTriggerScaleUp  cluster-autoscaler  pod didn't trigger scale-up:
+- id: no-such-program-in-an-event
+  where: event
+  verdict: fail
+  blame: workload
+  code: COMMAND_FAILED
+  sample: |-
+    Warning  Failed  kubelet  Error: failed to create containerd task: exec: "python4": executable file not found in $PATH
+- id: runtime-fault-in-an-event
+  where: event
+  verdict: fail
+  blame: cluster
+  code: NODE_REFUSED_POD
+  sample: |-
+    Warning  Failed  kubelet  Error: failed to create containerd task: context deadline exceeded
 
 # Admission.
 - id: policy

@@ -6,4 +6,5 @@ mod cases;
 mod logs;
 mod proof;
 mod run;
+mod setup;
 mod waiting;

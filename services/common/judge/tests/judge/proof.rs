@@ -1,7 +1,7 @@
 //! Each condition of a hardware pass, spoiled on one host.
 
 use preflight_core::{
-    expectation::{self, Duty},
+    expectation::{self, Duty, Role},
     shape::Platform::Tpu,
     verdict::Outcome,
 };
@@ -12,7 +12,7 @@ use preflight_judge::{
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
-use crate::run::{Run, STEP};
+use crate::run::{Run, SECOND, STEP};
 
 /// A good run of four hosts, in which each pod also has a sidecar.
 fn good() -> Run {
@@ -72,6 +72,9 @@ const SPOILERS: &[Spoiler] = &[
     ("NO_STEP", |run| with_log(run, |log| log.replace(STEP, ""))),
     ("NO_STEP", |run| with_log(run, |log| format!("+ echo {log}"))),
     ("NON_FINITE_LOSS", |run| with_log(run, |log| log.replace("9.871", "nan"))),
+    ("NON_FINITE_LOSS", |run| with_log(run, |log| log + "epoch 1, loss: inf, best loss: inf")),
+    ("CRASH", |run| with_log(run, |log| format!("run.sh: line 2: 7 Aborted  ./convert --log INFO\n{log}"))),
+    ("SETUP_FAILED", |run| with_log(run, |log| format!("ERROR: No matching distribution found for optax==9\n{log}"))),
     ("CRASH", |run| with_log(run, |log| format!("Traceback (most recent call last):\nValueError: no\n{log}"))),
     ("CRASH", |run| with_log(run, |log| log + "Fatal Python error: Segmentation fault")),
     ("CRASH", |run| {
@@ -130,6 +133,8 @@ fn where_one_rank_logs_the_steps_one_must() {
     run.expected.step.as_mut().unwrap().every_host = false;
     let silent = |run: &Run, host| run.proof(host).replace(STEP, "");
     assert_eq!(run.end(1, &silent(&run, 1), 0).finish().verdict().outcome, Outcome::Pass);
+    let verdict = run.end(1, &format!("OSError: no exporter\n{}", silent(&run, 1)), 0).verdict();
+    assert_eq!((verdict.outcome, &*verdict.findings[0].code), (Outcome::Pass, "CAUGHT_EXCEPTION"));
     assert_eq!(run.end(0, &silent(&run, 0), 0).verdict().findings[0].code, "NO_STEP");
 }
 
@@ -138,6 +143,19 @@ fn a_sidecar_that_is_stopped_after_the_trainer_has_not_crashed() {
     let mut run = good();
     sidecar(&mut run).exit = Some(Exit { code: 143, remark: run.remark("Error", ""), finished_at: None });
     assert_eq!(run.verdict().outcome, Outcome::Pass);
+}
+
+#[test]
+fn servers_do_not_hold_chips_until_the_run_timeout_for_a_log_that_never_comes() {
+    let mut run = Run::running(Tpu, 1);
+    run.finish().container(0).log.reach = Reach::Partial;
+    let containers = vec![expectation::Container { name: "main".into(), duty: Duty::Serve }];
+    run.expected.roles.push(Role { name: "worker".into(), containers, ..run.expected.roles[0].clone() });
+    let mut worker = Run::running(Tpu, 1).pod(0).clone();
+    worker.role = "worker".into();
+    run.seen.pods.insert("worker-0".into(), worker);
+    assert_eq!(run.wait(100 * SECOND).decided(), None);
+    assert_eq!(run.wait(20 * SECOND).decided().unwrap().findings[0].code, "LOG_UNREADABLE");
 }
 
 proptest! {
