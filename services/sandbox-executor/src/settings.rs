@@ -73,7 +73,7 @@ pub struct Settings {
     pub sandbox_agent: Option<PathBuf>,
 
     #[command(flatten)]
-    pub(crate) agentcore: agentcore::settings::Settings,
+    pub(crate) agentcore: Box<agentcore::settings::Settings>,
 }
 
 impl Settings {
