@@ -1,6 +1,7 @@
 //! The AgentCore sandbox, on a fake of AWS. It also runs the sandbox's conformance suite.
 
 mod command_line;
+mod derivation;
 mod live;
 mod outside;
 mod policies;
