@@ -16,28 +16,28 @@ use serde_json::Value;
 #[serde(default)]
 pub(super) struct Candidate {
     /// Arguments to change or add, each as key=value, as in max_steps={steps}. The key #1 is the first operand.
-    #[schemars(with = "Vec<String>")]
+    #[schemars(with = "Vec<String>", skip_serializing_if = "Option::is_none")]
     set: Option<Pairs>,
     /// Options with no value, to add.
-    #[schemars(with = "Vec<String>")]
+    #[schemars(with = "Vec<String>", skip_serializing_if = "Option::is_none")]
     flags: Option<Vec<String>>,
     /// Keys of arguments to remove.
-    #[schemars(with = "Vec<String>")]
+    #[schemars(with = "Vec<String>", skip_serializing_if = "Option::is_none")]
     drop: Option<Vec<String>>,
     /// Variables to set, each as NAME=value.
-    #[schemars(with = "Vec<String>")]
+    #[schemars(with = "Vec<String>", skip_serializing_if = "Option::is_none")]
     env: Option<Pairs>,
     /// A regular expression, in Rust's syntax, for the line of a finished step, as in step \d+ loss (?<loss>\S+).
-    #[schemars(with = "String")]
+    #[schemars(with = "String", skip_serializing_if = "Option::is_none")]
     proof: Option<String>,
     /// Every host logs that line, and not only the first.
-    #[schemars(with = "bool")]
+    #[schemars(with = "bool", skip_serializing_if = "Option::is_none")]
     every_host: Option<bool>,
     /// Python that runs first. Only where arguments and variables cannot do it.
-    #[schemars(with = "String")]
+    #[schemars(with = "String", skip_serializing_if = "Option::is_none")]
     harness: Option<String>,
     /// In place of set, flags, drop and env: the whole source, with its program's arguments edited.
-    #[schemars(with = "String")]
+    #[schemars(with = "String", skip_serializing_if = "Option::is_none")]
     manifest: Option<String>,
 }
 

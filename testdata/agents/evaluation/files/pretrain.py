@@ -3,7 +3,6 @@ import json
 import pathlib
 
 import numpy as np
-
 import tiny
 
 parser = argparse.ArgumentParser()

@@ -3,7 +3,6 @@
 import sys
 
 import numpy as np
-
 import tiny
 
 source, steps, width = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])

@@ -1,7 +1,6 @@
 import argparse
 
 import numpy as np
-
 import tiny
 
 parser = argparse.ArgumentParser()

@@ -3,7 +3,6 @@
 import argparse
 
 import numpy as np
-
 import tiny
 
 parser = argparse.ArgumentParser()

@@ -2,7 +2,6 @@ import logging
 import os
 
 import numpy as np
-
 import tiny
 
 logging.basicConfig(level=logging.INFO)

@@ -5,7 +5,6 @@ import pathlib
 import sys
 
 import numpy as np
-
 import tiny
 
 config = json.loads(pathlib.Path(sys.argv[1]).read_text())
