@@ -35,6 +35,8 @@ fn with_no_working_bubblewrap_nothing_runs_and_the_remedy_is_named() {
     let refused = refusing.run(&exec).exits(3);
     assert!(refused.stderr.contains("No permissions") && refused.stderr.contains("user.max_user_namespaces"));
     assert!(!canary.exists());
+    let unready = refusing.run(&["serve", "--role", "sandbox-executor", "--listen", "127.0.0.1:0"]).exits(3);
+    assert!(unready.stderr.contains("No permissions"), "{}", unready.stderr);
 
     refusing.run(&[&exec[..], &["--sandbox", "none"]].concat()).exits(0);
     assert!(canary.exists());

@@ -57,7 +57,7 @@ impl ClusterFlags {
 
     /// A client of the named cluster. It has sent nothing yet.
     pub async fn client(&self) -> Result<Option<Client>> {
-        let client = self.config().await?.map(Client::try_from).transpose();
+        let client = self.config().await?.map(preflight_checker::connect).transpose();
         client.map_err(|error| Failure::unable(format!("cannot use the cluster's credentials: {error}")))
     }
 }

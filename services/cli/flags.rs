@@ -6,6 +6,7 @@ use clap::{Args, ValueEnum, builder::BoolishValueParser};
 use preflight_core::{Policy, recipe::Recipe, settings::Operator};
 use preflight_proto::v1;
 use preflight_rpc::convert;
+use preflight_sandbox_executor::parse_duration as duration;
 
 use crate::{
     cluster::ClusterFlags,
@@ -172,13 +173,6 @@ pub fn options(rules: &RuleFlags, reuse: &ReuseFlags, timeouts: &TimeoutFlags) -
         options.recipes.push(input::parse_file(path, |text| Recipe::parse(text).map(|_| text.to_owned()))?);
     }
     Ok(options)
-}
-
-fn duration(text: &str) -> std::result::Result<Duration, &'static str> {
-    let span = if text == "0" { Ok(jiff::Span::new()) } else { text.parse::<jiff::Span>() };
-    let signed = span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
-    let signed = signed.map_err(|_| "expected a number and a unit, such as 90s, 15m, 1h30m or 7d")?;
-    signed.try_into().map_err(|_| "a duration cannot be negative")
 }
 
 /// A namespace's name.

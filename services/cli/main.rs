@@ -113,7 +113,7 @@ fn run(Cli { command, globals }: &Cli) -> Result {
         Command::Derivations(command) => runtime.block_on(derivations::run(command, globals)),
         Command::Serve(args) => runtime.block_on(serve::run(args, globals)),
         Command::Judge(args) => Ok(judge::run(args)),
-        Command::Sandbox(args) => Ok(sandbox::run(args)),
+        Command::Sandbox(args) => runtime.block_on(sandbox::run(args, globals)),
     };
     runtime.shutdown_background();
     result

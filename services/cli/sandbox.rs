@@ -17,7 +17,8 @@ use preflight_sandbox_executor::{
 use crate::{
     failure::{Failure, Result},
     flags::Globals,
-    signals, terminal,
+    signals,
+    terminal::{self, Page},
     wiring::{self, ClusterUse},
 };
 
@@ -68,18 +69,7 @@ impl From<Error> for Failure {
     }
 }
 
-pub fn run(args: &Args) -> ExitCode {
-    let globals = <crate::Cli as clap::Parser>::parse().globals;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::unable);
-    runtime.and_then(|runtime| runtime.block_on(dispatch(args, &globals))).unwrap_or_else(Failure::report)
-}
-
-/// An empty page of the kind that a listing gives.
-fn blank<P: Default>(_listing: fn(&[preflight_proto::v1::Entry]) -> P) -> P {
-    P::default()
-}
-
-async fn dispatch(args: &Args, globals: &Globals) -> Result {
+pub async fn run(args: &Args, globals: &Globals) -> Result {
     let json = globals.wants_json()?;
     let (channel, local) = connect(&args.settings, globals).await?;
     let interruption = signals::interruption()?;
@@ -192,7 +182,7 @@ async fn backends(channel: Channel, json: bool) -> Result {
         [backend.name.clone() + if backend.selected { " *" } else { "" }, has.join(","), backend.summary.clone()]
     };
     terminal::print_as(json, listed.get_ref(), |listed: &ListSandboxBackendsResponse| {
-        let mut page = blank(terminal::listing::entries);
+        let mut page = Page::default();
         page.table(0, ["NAME", "CAPABILITIES", "DESCRIPTION"], listed.backends.iter().map(row).collect());
         page
     })?;
@@ -207,8 +197,7 @@ async fn cleanup(channel: Channel, request: CleanupSandboxesRequest, json: bool)
         [report.backend.clone(), scanned, deleted, active, recent, unmanaged]
     };
     terminal::print_as(json, &done, |done: &CleanupSandboxesResponse| {
-        let (mut page, deleted) =
-            (blank(terminal::listing::entries), if request.dry_run { "WOULD DELETE" } else { "DELETED" });
+        let (mut page, deleted) = (Page::default(), if request.dry_run { "WOULD DELETE" } else { "DELETED" });
         let titles = ["BACKEND", "SCANNED", deleted, "ACTIVE", "RECENT", "UNMANAGED"];
         page.table(0, titles, done.reports.iter().map(row).collect());
         for name in done.reports.iter().flat_map(|report| &report.deleted) {

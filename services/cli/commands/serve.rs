@@ -145,6 +145,10 @@ async fn assemble(args: &Args, globals: &Globals, credentials: &Credentials) -> 
     let mut sandbox = None;
     if args.runs(Role::SandboxExecutor) {
         let executor = Executor::new(args.agents.sandbox.clone(), globals.cluster.client().await?, &operator.namespace);
+        // Alone it has no other use, so a pod that cannot jail must never look ready.
+        if args.role == [Role::SandboxExecutor] {
+            executor.probe().await.map_err(Failure::unable)?;
+        }
         public = public.with(executor.into_server());
         sandbox = Some(public.clone().into_channel());
     }
@@ -155,6 +159,7 @@ async fn assemble(args: &Args, globals: &Globals, credentials: &Credentials) -> 
     if args.runs(Role::Checker) {
         let service =
             wiring::new_checker(globals, operator.clone(), globals.cluster.client().await?, library()?, agents.clone());
+        service.start_sweeping();
         public = public.checker(checker.insert(service).clone());
         checker_channel = Some(public.clone().into_channel());
     }

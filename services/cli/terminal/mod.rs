@@ -13,7 +13,8 @@ use console::Style;
 use preflight_proto::v1::Derivation;
 use serde::Serialize;
 
-use self::{page::Page, report::Detail};
+pub use self::page::Page;
+use self::report::Detail;
 use crate::{
     failure::{self, Failure, Result},
     flags::Format,
