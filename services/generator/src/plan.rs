@@ -86,7 +86,7 @@ impl Generator {
                 || matches!(origin, Origin::Caller(_)) && plan.derivation.preflight.is_none()
             {
                 plan.unknown = authored::brief(&source, operator, choices)?.map(|brief| Unknown {
-                    source: brief.draft.clone(),
+                    source: source.manifest(),
                     brief,
                     request: check.clone(),
                     learned: None,

@@ -18,6 +18,7 @@ match:
       - '\brange\([^)]*\d{4}'
       - '(?s)\brange\([^)]*\d{3}.*\brange\([^)]*\d{2}|\brange\([^)]*\d{2}.*\brange\([^)]*\d{3}'
       - '\bin\s+[\w.]*arange\('
+      - '\bfor\b[^:\n]*\bin\b[^:\n]*\*'
       - '\bsleep\(\s*([^\d\s]|\d\d|[\d.]+\s*[^\d.\s)])'
       # Data, files, servers and other programs.
       - '://'

@@ -48,7 +48,17 @@ arguments:
   - keys: [report_to]
     set: none
     reason: nothing is reported or uploaded
-  - keys: ['push_to_hub*', 'hub_*']
+  - keys:
+      - push_to_hub
+      - push_to_hub_model_id
+      - push_to_hub_organization
+      - push_to_hub_token
+      - hub_model_id
+      - hub_strategy
+      - hub_token
+      - hub_private_repo
+      - hub_always_push
+      - hub_revision
     drop: true
     reason: nothing is reported or uploaded
 keep:

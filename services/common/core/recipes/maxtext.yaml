@@ -104,6 +104,9 @@ keep:
   - 'base_*_dim'
   - 'base_num_*'
   - global_parameter_scale
+  - 'num_experts*'
+  - head_dim
+  - vocab_size
   - per_device_batch_size
   - max_target_length
   - 'ici_*'
@@ -118,6 +121,12 @@ refuse:
   hardware: cpu
   # Synthetic batches have no chosen and rejected halves.
   use_dpo: '(?i)true|1|yes|on|t|y'
+conflicts:
+  - given: {load_parameters_path: '.{3,}', load_full_state_path: '.{3,}'}
+    reason: it loads either parameters or a full state, not both
+  - given: {profiler: xplane|nsys}
+    not_below: [skip_first_n_steps_for_profiler, steps]
+    reason: the profiler would start after the last step
 slices:
   axes: ['dcn_*_parallelism']
   automatic: dcn_data_parallelism

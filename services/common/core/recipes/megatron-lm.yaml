@@ -50,14 +50,20 @@ arguments:
       - ckpt-step
       - exit-on-missing-checkpoint
       - async-save
-      - 'non-persistent-*'
-      - 'replication*'
+      - non-persistent-ckpt-type
+      - non-persistent-save-interval
+      - non-persistent-global-ckpt-dir
+      - non-persistent-local-ckpt-dir
+      - non-persistent-local-ckpt-algo
+      - replication
+      - replication-jump
+      - replication-factor
     drop: true
     reason: no checkpoint is read or written
   - keys: [tensorboard-dir]
     replace: '{scratch}/tensorboard'
     reason: output stays in the pod
-  - keys: ['wandb-*']
+  - keys: [wandb-project, wandb-entity, wandb-exp-name, wandb-save-dir]
     drop: true
     reason: nothing is reported or uploaded
 keep:
@@ -83,6 +89,9 @@ refuse:
   sft: '.*'
   skip-train: '.*'
   yaml-cfg: '.*'
+conflicts:
+  - given: {data-path: '.+', train-data-path: '.+'}
+    reason: it takes one source of data
 harness: |
   import sys
   from pathlib import Path

@@ -20,7 +20,8 @@ arguments:
   - keys: [training.dataset_path, dataloader.dataset_path]
     drop: true
     reason: production data is not read
-  - keys: ['checkpoint.*', resume-step]
+  # The harness turns checkpoints off, and leaves their other options for the parser to check.
+  - keys: [checkpoint.folder, checkpoint.initial_load_path, resume-step]
     drop: true
     reason: no checkpoint is read or written
   - keys: [metrics.enable_wandb]

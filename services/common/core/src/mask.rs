@@ -19,8 +19,10 @@ static BY_FORM: LazyLock<Regex> = LazyLock::new(|| {
             | eyJ[A-Za-z0-9_-]+\.eyJ[A-Za-z0-9_-]+\. ) [A-Za-z0-9_-]*
         | -----BEGIN\ [A-Z\ ]*PRIVATE\ KEY----- [A-Za-z0-9+/=\\\ \r\n]* (?:-----END\ [A-Z\ ]*PRIVATE\ KEY-----)?
         | (?<lead> Bearer\ | Authorization:\ (?:Basic|token)\ | wandb\ login\ (?:--relogin\ )? | hooks\.slack\.com/services/
+            | AccountKey= | SharedAccessKey=
             | [?&](?:sig|key|X-Amz-Signature|X-Goog-Signature)= ) [A-Za-z0-9][A-Za-z0-9._~+/=%-]{7,}
-        | (?<user> ://[A-Za-z0-9._%-]*: ) [A-Za-z0-9._~%+=!*-]+ (?<at> @ )",
+        | (?<user> ://[A-Za-z0-9._%-]*: ) [A-Za-z0-9._~%+=!*-]+ (?<at> @ )
+        | (?<login> curl\ [^\n;|]*?(?:-u|--user)\ ['\x22]?[A-Za-z0-9._@-]+: ) [A-Za-z0-9._~%+=!*@\#-]+",
     )
     .expect("the pattern is valid")
 });
@@ -29,8 +31,8 @@ static BY_FORM: LazyLock<Regex> = LazyLock::new(|| {
 static BY_NAME: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(
         r#"(?x)
-        (?<name> [A-Za-z0-9_.-]* (?i-u:token|secret|passw(?:or)?d|key|key_id) )
-        (?<between> ["']? (?: = | :\ * ) | \ + )
+        (?<name> [A-Za-z0-9_.-]* (?i-u:token|secret|pass(?:w(?:or)?d)?|key|key_id) (?:_[A-Z]+)? )
+        (?<between> ["']? (?: = "? \$\{ [A-Za-z_]+ :[-=] | :[-=] | = | :\ * ) | \ + )
         (?: '(?<single> [^'\n]+ )' | "(?<double> [^"$`\n]+ )" | (?<bare> [A-Za-z0-9/+_.@%!\#^*~] [A-Za-z0-9/+_.@%!\#^*~=:-]* [(\[]? ) )"#,
     )
     .expect("the pattern is valid")
@@ -38,7 +40,7 @@ static BY_NAME: LazyLock<Regex> = LazyLock::new(|| {
 
 /// The text with every credential that can be recognised replaced.
 pub fn mask(text: &str) -> Cow<'_, str> {
-    let formed = BY_FORM.replace_all(text, format!("${{lead}}${{user}}{REDACTED}${{at}}"));
+    let formed = BY_FORM.replace_all(text, format!("${{lead}}${{user}}${{login}}{REDACTED}${{at}}"));
     match hide_named(&formed) {
         Some(masked) => Cow::Owned(masked),
         None => formed,
@@ -80,6 +82,8 @@ pub(crate) fn names_credential(name: &str) -> bool {
         [.., "hf" | "hub" | "huggingface" | "access" | "auth" | "api" | "session" | "github" | "wandb", "token"] => {
             true
         }
+        [.., "refresh", "token"] | [.., "hf" | "github", "token", "read" | "write" | "ro" | "rw"] => true,
+        [.., "db" | "redis" | "mysql" | "user" | "admin", "pass"] => true,
         [.., kind, "token"] => {
             const OF_A_MODEL: &str =
                 "pad eos bos unk sep cls mask per start end stop special next first last new eot eod image";
@@ -97,7 +101,7 @@ fn holds_credential(name: &str, value: &str) -> bool {
 }
 
 /// Masks every string of an object, and the values that only a neighbouring name or key marks as credentials.
-pub(crate) fn mask_object(value: &mut Value) {
+pub fn mask_object(value: &mut Value) {
     let hide = |name: &str, value: &mut Value| {
         if value.is_number() && names_credential(name) || holds_credential(name, value.text()) {
             *value = REDACTED.into();
@@ -148,6 +152,11 @@ mod tests {
             ("--hub-token abc --key x".into(), "--hub-token REDACTED --key x"),
             ("key='--api_key=abc'".into(), "key='--api_key=REDACTED'"),
             (r#"{"DB_PASSWORD": "p&ss"}"#.into(), r#"{"DB_PASSWORD": "REDACTED"}"#),
+            (
+                "HF_TOKEN=${HF_TOKEN:-abc} DB_PASS=\"${P:=abc}\"".into(),
+                "HF_TOKEN=${HF_TOKEN:-REDACTED} DB_PASS=\"${P:=REDACTED}\"",
+            ),
+            ("curl -s -u me:abc https://example.com".into(), "curl -s -u me:REDACTED https://example.com"),
             ("AWS_SECRET_ACCESS_KEY=/abc+d".into(), "AWS_SECRET_ACCESS_KEY=REDACTED"),
         ] {
             assert_eq!(mask(&text), expected);

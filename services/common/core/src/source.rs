@@ -71,6 +71,12 @@ impl Source {
         // A runtime may itself refer to ConfigMaps.
         let mut others = Vec::new();
         let mut wanted = references(&workload);
+        let subdomain = workload["spec"]["template"]["spec"]["subdomain"].as_str();
+        wanted.extend(subdomain.map(|name| Reference {
+            api_version: "v1".into(),
+            kind: "Service".into(),
+            name: name.into(),
+        }));
         while let Some(reference) = wanted.pop() {
             if let Some(index) = objects.iter().position(|object| reference.is(object)) {
                 others.push(objects.swap_remove(index));
@@ -108,8 +114,8 @@ impl Source {
         self.others.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == name)
     }
 
-    /// The workload and what it refers to, as YAML.
-    pub(crate) fn manifest(&self) -> String {
+    /// The workload and what it refers to, as YAML, with credentials masked.
+    pub fn manifest(&self) -> String {
         yaml::write(&[std::slice::from_ref(&self.workload), &self.others].concat())
     }
 }

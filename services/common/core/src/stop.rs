@@ -75,5 +75,5 @@ impl From<Refusal> for Stop {
 
 /// Text from a trace, as a person should see it.
 pub(crate) fn shown(text: impl Into<String>) -> String {
-    text.into().replace(preflight_shell::UNKNOWN, "…")
+    preflight_shell::shown(&text.into())
 }

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Assignment, Call, EnvValue, Error, Field, Output, Process, Trace, UNKNOWN,
+    Assignment, Call, EnvValue, Error, Field, Output, Process, Trace,
     call::Site,
+    shown,
     syntax::trim_blanks,
     text::{Quoting, Root, Splice, TextId, is_plain, quote},
 };
@@ -165,5 +166,5 @@ fn apply(text: &mut String, mut splices: Vec<Splice>) -> Result<(), Error> {
 }
 
 fn not_editable(value: &str) -> Error {
-    Error::NotEditable(value.replace(UNKNOWN, "…"))
+    Error::NotEditable(shown(value))
 }

@@ -8,12 +8,14 @@ use brush_parser::{
 };
 
 use crate::{
-    Error, Field, UNKNOWN,
+    ANYTHING, Error, Field, UNKNOWN,
     call::Site,
     limits::Budget,
     syntax::guarded,
     text::{Builder, Quoting, RunKind, TextId, Texts, is_plain},
 };
+
+const BLANKS: [char; 3] = [' ', '\t', '\n'];
 
 #[derive(Debug, Clone)]
 pub(crate) enum Variable {
@@ -155,8 +157,11 @@ impl Expander<'_> {
         };
         let Variable::List(fields) = self.variables.get(name)? else { return None };
         let fields = fields.get(skip.unwrap_or(first)..).unwrap_or_default();
-        let unsplit = |field: &Field| !field.value.is_empty() && !field.value.contains(char::is_whitespace);
-        if quoted { !concatenate } else { fields.iter().all(unsplit) }.then(|| fields.to_vec())
+        if quoted {
+            (!concatenate).then(|| fields.to_vec())
+        } else {
+            Some(fields.iter().flat_map(split_again).collect())
+        }
     }
 
     fn build(
@@ -170,7 +175,7 @@ impl Expander<'_> {
             Some(pieces) => self.append(&mut builder, written, pieces, quoting)?,
             None => {
                 let source = written.start..written.start + written.text.len();
-                builder.push(&UNKNOWN.to_string(), source, quoting, RunKind::Opaque)?;
+                builder.push(ANYTHING, source, quoting, RunKind::Opaque)?;
             }
         }
         Ok(builder)
@@ -183,7 +188,6 @@ impl Expander<'_> {
         pieces: &[WordPieceWithSource],
         quoting: Quoting,
     ) -> Result<(), Error> {
-        let unknown = UNKNOWN.to_string();
         for piece in pieces {
             let raw = written.text.get(piece.start_index..piece.end_index).unwrap_or_default();
             let source = written.start + piece.start_index..written.start + piece.end_index;
@@ -205,8 +209,11 @@ impl Expander<'_> {
                 }
                 WordPiece::ParameterExpansion(expression) => match self.parameter(expression)? {
                     Some(value) => builder.push(self.texts.get(value), source, quoting, RunKind::Alias(value))?,
-                    None => builder.push(&unknown, source, quoting, RunKind::Opaque)?,
+                    None => builder.push(ANYTHING, source, quoting, RunKind::Opaque)?,
                 },
+                WordPiece::ArithmeticExpression(_) | WordPiece::AnsiCQuotedText(_) => {
+                    builder.push(&UNKNOWN.to_string(), source, quoting, RunKind::Opaque)?
+                }
                 other => {
                     if let WordPiece::CommandSubstitution(script) | WordPiece::BackquotedCommandSubstitution(script) =
                         other
@@ -217,7 +224,7 @@ impl Expander<'_> {
                         };
                         self.substitutions.push(id);
                     }
-                    builder.push(&unknown, source, quoting, RunKind::Opaque)?;
+                    builder.push(ANYTHING, source, quoting, RunKind::Opaque)?;
                 }
             }
         }
@@ -265,14 +272,31 @@ impl Expander<'_> {
     }
 }
 
+/// An element of an array that is expanded without quotes.
+fn split_again(field: &Field) -> Vec<Field> {
+    if !field.value.is_empty() && !field.value.contains(BLANKS) {
+        return vec![field.clone()];
+    }
+    let parts = between(field.value.match_indices(BLANKS).map(|(at, _)| at), field.value.len());
+    let part = |part: Range<usize>| Field {
+        value: field.value[part.clone()].to_owned(),
+        site: field.text.map(|text| Site::Split(text, part)),
+        text: None,
+    };
+    parts.into_iter().map(part).collect()
+}
+
 /// The parts of a value between the blanks that unquoted variables brought in.
 fn split(builder: &Builder) -> Vec<Range<usize>> {
     let splitting =
         builder.runs.iter().filter(|run| run.quoting == Quoting::Bare && matches!(run.kind, RunKind::Alias(_)));
-    let blanks = splitting.flat_map(|run| {
-        builder.value[run.value.clone()].match_indices([' ', '\t', '\n']).map(|(at, _)| run.value.start + at)
-    });
+    let blanks = splitting
+        .flat_map(|run| builder.value[run.value.clone()].match_indices(BLANKS).map(|(at, _)| run.value.start + at));
+    between(blanks, builder.value.len())
+}
+
+fn between(blanks: impl Iterator<Item = usize>, length: usize) -> Vec<Range<usize>> {
     let mut start = 0;
-    let parts = blanks.chain([builder.value.len()]).map(|blank| std::mem::replace(&mut start, blank + 1)..blank);
+    let parts = blanks.chain([length]).map(|blank| std::mem::replace(&mut start, blank + 1)..blank);
     parts.filter(|part| !part.is_empty()).collect()
 }

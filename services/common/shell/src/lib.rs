@@ -22,6 +22,13 @@ pub use text::quote;
 
 /// Stands, within a value, for text that is known only at run time.
 pub const UNKNOWN: char = '\u{E000}';
+/// Stands for unknown text that could be anything, even several options. A lone [`UNKNOWN`] is a number or a name.
+pub const ANYTHING: &str = "\u{E001}\u{E000}";
+
+/// A value as a person should see it.
+pub fn shown(value: &str) -> String {
+    value.replace(ANYTHING, "…").replace(UNKNOWN, "…")
+}
 
 /// Why a command cannot be followed or edited.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

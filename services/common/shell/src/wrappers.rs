@@ -5,6 +5,7 @@ use crate::Field;
 /// A wrapper's name, the subcommand that it needs, its options that take a value, and its operands.
 const WRAPPERS: &[(&str, Option<&str>, &[&str], usize)] = &[
     ("exec", None, &["-a"], 0),
+    ("command", None, &[], 0),
     ("env", None, &["-u", "--unset"], 0),
     ("time", None, &["-f", "-o"], 0),
     ("nohup", None, &[], 0),
@@ -34,6 +35,8 @@ pub(crate) fn count(words: &[Field]) -> usize {
 fn one(words: &[Field]) -> Option<usize> {
     let name = words.first()?.basename();
     let &(_, subcommand, valued, operands) = WRAPPERS.iter().find(|wrapper| wrapper.0 == name)?;
+    // `command -v` only looks a name up.
+    (name != "command" || !words.get(1)?.value.starts_with('-')).then_some(())?;
     let mut at = 1;
     if let Some(subcommand) = subcommand {
         (words.get(1)?.value == subcommand).then_some(())?;

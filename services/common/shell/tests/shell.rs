@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use preflight_shell::{Call, Editor, EnvValue, Error, Loop, Process, Trace, UNKNOWN, quote};
+use preflight_shell::{Call, Editor, EnvValue, Error, Loop, Process, Trace, quote, shown};
 use proptest::{
     prelude::*,
     test_runner::{Config, RngSeed},
@@ -18,7 +18,7 @@ fn trainer(trace: &Trace) -> Option<&Call> {
 
 fn arguments(process: Process) -> Vec<String> {
     let trace = Trace::of(process).unwrap();
-    trainer(&trace).unwrap().arguments().map(|argument| argument.replace(UNKNOWN, "?")).collect()
+    trainer(&trace).unwrap().arguments().map(|argument| shown(argument).replace("…", "?")).collect()
 }
 
 /// Sets `steps`, drops `save` and appends `added`.
@@ -83,6 +83,7 @@ fn arguments_held_elsewhere_are_edited_where_they_are_written() {
         ("N=9; bash -c \"train b=$N\"; echo $N", "N=9; bash -c \"train b=$N data=fake\"; echo $N"),
         ("N=9; exec bash -xc \"train steps=$N b='x'\"", "N=9; exec bash -xc \"train steps=1 b='x' data=fake\""),
         ("cat >r.sh <<'E'\ntrain steps=9\nE\nsh ./r.sh", "cat >r.sh <<'E'\ntrain steps=1 data=fake\nE\nsh ./r.sh"),
+        ("A=('steps=9 b=2' ''); train ${A[@]}", "A=('steps=1 b=2' ''); train ${A[@]} data=fake"),
         ("bash <<E\ntrain steps=9\nE", "bash <<E\ntrain steps=1 data=fake\nE"),
     ] {
         assert_eq!(shrunk(script), expected);
@@ -176,7 +177,8 @@ fn scripts_past_a_limit_are_refused() {
         nested("$(", ")", 5000),
         nested("$(echo ')' ", ")", 5000),
         nested("${A:-", "}", 5000),
-        nested("! ", "", 5000), nested("a[${A[$(", "", 6) + &")]}".repeat(6),
+        nested("! ", "", 5000),
+        nested("a[${A[$(", "", 6) + &")]}".repeat(6),
         nested("f() { ", "; }", 5000),
         "x\n".repeat(100_000),
         format!("A=0123456789; {}", "A=$A$A; ".repeat(60)),

@@ -24,7 +24,10 @@ use self::{
     rewrite::{Rewrite, Variable, Words},
     survey::{Survey, Trainer},
 };
-use crate::{Refusal, Source, changes::Notes, json::Json, kinds::Role, pod, recipe::Recipe, shape::Shape, stop::Stop};
+use crate::{
+    Refusal, Source, changes::Notes, json::Json, kinds::Role, pod, recipe::Recipe, shape::Shape, stop::Stop,
+    storage::BUCKET,
+};
 
 /// Where the launcher's ConfigMap is mounted.
 pub(crate) const DIRECTORY: &str = "/preflight";
@@ -89,6 +92,7 @@ pub(crate) fn train(
     if container["command"].items().is_empty() && !starts_itself(&started.process.argv) {
         return Err(entry_point_unseen(&image, &started.process.argv, &place.path));
     }
+    check_hook(container, &started, &place.path)?;
     let survey = Survey::of(&trace, &image, place.recipes);
     let trainer = survey.trainer(&place.path)?;
     check_circumstances(&trainer, &trace)?;
@@ -114,11 +118,7 @@ pub(crate) fn train(
         (!prefix.is_empty()).then(|| prefix.join(" ")),
         reason,
     );
-    if container["command"].items().is_empty() {
-        *container.slot("args") = prefix.iter().map(|word| (*word).to_owned()).chain(edited.argv).collect();
-    } else {
-        set_command(container, prefix, edited.argv);
-    }
+    set_command(container, prefix, edited.argv);
     set_variables(container, variables, &place.path, notes);
     let (recipe, program) = (trainer.recipe.clone(), survey::title(trainer.call));
     let repeats_call = |text: &str| {
@@ -146,6 +146,23 @@ fn entry_point_unseen(image: &str, args: &[String], path: &str) -> Stop {
         "Write the image's entry point in the container's `command`. If no recipe knows it, finish the skeleton and pass it with --recipe.",
         Sighting { program: "train.py".to_owned(), arguments: args.to_vec(), ..Sighting::default() },
     )
+}
+
+/// A `postStart` hook runs beside the command, where nothing can be shrunk or tidied.
+fn check_hook(container: &Value, started: &Started, path: &str) -> Result<(), Stop> {
+    let argv = container["lifecycle"]["postStart"]["exec"]["command"].texts().map(str::to_owned).collect();
+    let hook = trace(&Process { argv, ..started.process.clone() }, path)?;
+    match hook
+        .calls
+        .iter()
+        .find(|call| !matches!(Purpose::of(call), Purpose::Control | Purpose::Tool { .. } | Purpose::Sleep))
+    {
+        Some(call) => Err(Stop::declined(
+            format!("{path} runs `{}` in a postStart hook, and no rule can tell what it does", survey::title(call)),
+            "Move the hook's work into the container's command, or into the image.",
+        )),
+        None => Ok(()),
+    }
 }
 
 fn check_circumstances(trainer: &Trainer<'_>, trace: &Trace) -> Result<(), Stop> {
@@ -219,7 +236,8 @@ pub(crate) fn moves_data(container: &Value, role: &Role, source: &Source) -> boo
     let remote = |call: &preflight_shell::Call| {
         matches!(Purpose::of(call), Purpose::Upload | Purpose::Download | Purpose::Mount)
     };
-    Trace::of(Started::of(container, role, source).process).is_ok_and(|trace| trace.calls.iter().any(remote))
+    purpose::is_cloud_tool(container["image"].text())
+        || Trace::of(Started::of(container, role, source).process).is_ok_and(|trace| trace.calls.iter().any(remote))
 }
 
 /// Takes uploads out of a container that prepares or serves. One that runs a trainer of its own is declined.
@@ -229,13 +247,17 @@ pub(crate) fn assist(
     files: &mut EditedFiles,
     notes: &mut Notes,
 ) -> Result<(), Stop> {
-    if container["command"].items().is_empty() {
-        return Ok(());
-    }
     let started = Started::of(container, place.role, place.source);
+    check_hook(container, &started, &place.path)?;
+    if container["command"].items().is_empty() && !starts_itself(&started.process.argv) {
+        let reaches = purpose::is_cloud_tool(container["image"].text())
+            || started.process.argv.iter().any(|word| BUCKET.is_match(word));
+        return if reaches { Err(tidy::needs_storage(&format!("{} uses", place.path))) } else { Ok(()) };
+    }
     let trace = trace(&started.process, &place.path)?;
     let survey = Survey::of(&trace, container["image"].text(), place.recipes);
-    if let Some(call) = survey.other_work() {
+    let mut trainers = pod::containers(&place.role.template).filter(|other| pod::accelerators(other).is_some());
+    if let Some(call) = survey.other_work(trainers.any(|trainer| trainer["image"] == container["image"])) {
         return Err(Stop::declined(
             format!(
                 "{} runs `{}` beside the trainer, and no rule can tell what it does",

@@ -103,9 +103,14 @@ fn mounted_at(key: &str, map: &Value, mount: &Value) -> Option<String> {
 
 /// Gives a container its edited argument list, behind `prefix`, parted between `command` and `args` as it was.
 pub(crate) fn set_command(container: &mut Value, prefix: &[&str], mut argv: Vec<String>) {
-    let length = if container["args"].items().is_empty() { argv.len() } else { container["command"].items().len() };
-    let args = argv.split_off(length.min(argv.len()));
-    *container.slot("command") = prefix.iter().map(|word| (*word).to_owned()).chain(argv).collect();
+    let (command, args) = (container["command"].items().len(), container["args"].items().len());
+    let length = prefix.len() + if args == 0 { argv.len() } else { command.min(argv.len()) };
+    argv.splice(..0, prefix.iter().map(|word| (*word).to_owned()));
+    // With no `command`, the image's entry point must still come first.
+    let args = argv.split_off(if command == 0 { 0 } else { length });
+    if command > 0 {
+        *container.slot("command") = argv.into();
+    }
     if args.is_empty() {
         container.remove("args");
     } else {

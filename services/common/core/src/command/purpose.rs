@@ -1,6 +1,6 @@
 //! What each command of a script is for, by its name and arguments.
 
-use preflight_shell::{Call, UNKNOWN};
+use preflight_shell::{ANYTHING, Call, Loop, UNKNOWN};
 
 use super::entry::{Entry, Program, is_python};
 use crate::{glob, storage::BUCKET};
@@ -40,8 +40,12 @@ const READING: &str = "awk base64 bc cat cp cut dig envsubst expr fuser grep gun
     read readarray readlink sed sort tar tr uniq unzip xargs yq zip";
 const FETCHING: &str =
     "apk apt apt-get conda curl dnf dpkg git make mamba micromamba npm pip pip3 pipx poetry uv wget yum";
-/// Scripts that prepare. One that also says it trains, runs or launches is not taken for one.
-const SETUP: &[&str] = &["preflight.sh", "*setup*.sh", "*install*.sh", "*env*.sh", "init*.sh", "*tune*.sh"];
+/// Scripts whose names say that they only prepare, unless they also say one of `WORKS`.
+const SETUP: &[&str] = &["preflight.sh", "*setup*.sh", "*install*.sh", "env.sh", "*_env.sh", "init*.sh"];
+/// The same for files that are sourced.
+const SOURCED: &[&str] = &["activate", "*rc", "*profile*", "conda.sh", "*env*", "*vars*", "*flags*"];
+const WORKS: &[&str] = &["*train*", "*run*", "*launch*", "*tune*", "*eval*"];
+const CLOUD_TOOLS: [&str; 9] = ["gsutil", "gcloud", "aws", "s5cmd", "rclone", "azcopy", "az", "kubectl", "mount-s3"];
 const SERVERS: &[&str] = &[
     "vllm*",
     "sglang*",
@@ -62,6 +66,11 @@ const SERVERS: &[&str] = &[
 const SERVER_IMAGES: &[&str] =
     &["*vllm*", "*sglang*", "*jetstream*", "*text-generation-inference*", "*tritonserver*", "*ollama*"];
 
+/// Whether an image's entry point is a cloud's command line.
+pub(crate) fn is_cloud_tool(image: &str) -> bool {
+    glob::any(&["*aws-cli*", "*cloud-builders/g*", "*rclone*", "*s5cmd*", "*azcopy*"], image)
+}
+
 /// Whether an image that is given no command is a model server.
 pub(crate) fn serves(image: &str) -> bool {
     glob::any(SERVER_IMAGES, image)
@@ -81,8 +90,16 @@ impl Purpose {
             "ray" if matches!(operands.first(), Some(&("start" | "stop" | "status"))) && !has(&["--block"]) => {
                 Self::Tool { reads: false }
             }
-            "source" | "." if glob::any(&["*train*", "*launch*"], script_name(call)) => Self::Program,
-            "source" | "." => Self::Setup,
+            "source" | "." if glob::any(SOURCED, script_name(call)) && !glob::any(WORKS, script_name(call)) => {
+                Self::Setup
+            }
+            "make"
+                if operands.iter().any(|word| {
+                    !word.contains(['/', '=']) && !matches!(*word, "all" | "install") && word.parse::<u32>().is_err()
+                }) =>
+            {
+                Self::Program
+            }
             name if is_python(name) && has(&["--version", "-V"]) => Self::Tool { reads: false },
             _ if among(CONTROL) => Self::Control,
             _ if among(INERT) => Self::Tool { reads: false },
@@ -108,11 +125,27 @@ fn program(call: &Call) -> Purpose {
         Some(Program::Script(_)) if name == "setup.py" => Purpose::Fetch,
         _ if name.contains("gcsfuse") => Purpose::Mount,
         _ if glob::any(SERVERS, name) => Purpose::Server,
-        _ if glob::any(SETUP, name) && !glob::any(&["*train*", "*run*", "*launch*", "*finetune*"], name) => {
-            Purpose::Setup
-        }
+        _ if glob::any(SETUP, name) && !glob::any(WORKS, name) => Purpose::Setup,
         _ => Purpose::Program,
     }
+}
+
+/// Whether curl or wget sends nothing, and its answer is used. A request whose answer is dropped is made for its effect.
+fn only_fetches(call: &Call) -> bool {
+    let short = |letters: &[char]| {
+        call.name() == "curl"
+            && call.arguments().any(|word| word.starts_with('-') && !word.starts_with("--") && word.contains(letters))
+    };
+    let long = |options: &[&str]| call.arguments().any(|word| glob::any(options, word));
+    let sends = short(&['d', 'T', 'F', 'X'])
+        || long(&["--data*", "--post-*", "--upload-file", "--json", "--form*", "--request*", "--method*"]);
+    let dropped = long(&["/dev/null", "--spider"]);
+    let saved = call.outputs.iter().any(|output| output.path != "/dev/null")
+        || short(&['o', 'O'])
+        || long(&["--output*", "--remote-name"]);
+    // A loop that waits for a peer tests the request's status.
+    let used = call.name() == "wget" || saved || call.captured || !call.pipes.is_empty();
+    (!sends || long(&["GET", "-XGET"])) && (used && !dropped || call.repeats == Some(Loop::Conditional))
 }
 
 /// The purpose of a call that reaches outside the pod with the job's identity.
@@ -121,15 +154,12 @@ fn remote(call: &Call, operands: &[&str]) -> Option<Purpose> {
     let is_remote = |word: &str| BUCKET.is_match(word) || word.contains(':');
     let copy = |verb: usize| {
         let (to, from) = operands[verb..].split_last()?;
-        let local = !from.iter().any(|word| is_remote(word) || word.starts_with(UNKNOWN));
+        let local = !from.iter().any(|word| is_remote(word) || word.starts_with(UNKNOWN) || word.starts_with(ANYTHING));
         (is_remote(to) || local).then_some(Purpose::Upload)
     };
-    let sends = |word: &str| {
-        matches!(word, "POST" | "PUT" | "-XPOST" | "-XPUT" | "-d" | "-T" | "-F")
-            || glob::any(&["--data*", "--post-*", "--upload-file", "--json"], word)
-    };
     Some(match call.name() {
-        "gsutil" | "gcloud" | "aws" | "s5cmd" | "rclone" | "azcopy" | "az" | "kubectl" | "mount-s3" => {
+        "find" | "xargs" if call.words.iter().any(|word| CLOUD_TOOLS.contains(&word.basename())) => Purpose::Download,
+        name if CLOUD_TOOLS.contains(&name) => {
             let copies = operands.iter().position(|word| matches!(*word, "cp" | "mv" | "rsync" | "sync" | "copy"));
             match copies {
                 _ if call.name() == "mount-s3" || says(&["mount"]) => Purpose::Mount,
@@ -146,7 +176,7 @@ fn remote(call: &Call, operands: &[&str]) -> Option<Purpose> {
         "huggingface-cli" | "hf" if says(&["download"]) => Purpose::Fetch,
         "huggingface-cli" | "hf" | "wandb" | "mlflow" => Purpose::Upload,
         "git" if says(&["push"]) => Purpose::Upload,
-        "curl" | "wget" if call.arguments().any(sends) => Purpose::Upload,
+        "curl" | "wget" if !only_fetches(call) => Purpose::Upload,
         _ => return None,
     })
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use preflight_shell::UNKNOWN;
+use preflight_shell::{ANYTHING, UNKNOWN};
 use serde::Serialize;
 
 use super::{
@@ -27,6 +27,8 @@ use crate::{
     stop::Stop,
 };
 
+/// Variables that say where code is loaded from.
+const CODE_PATHS: [&str; 5] = ["PYTHONPATH", "PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "TPU_LIBRARY_PATH"];
 const ONE_SLICE: &str = "there is one slice";
 
 /// What the launcher does about settings that only the image knows.
@@ -77,6 +79,7 @@ pub(crate) fn apply(
         .collect();
     let values = vetting::given(&settings, &variables)?;
     vetting::check(trainer, &values, place, rewrite.notes)?;
+    vetting::check_slice_count(trace.variable("MEGASCALE_NUM_SLICES", trainer.index), place)?;
 
     let steps = argument_steps(trainer, &settings, place, rewrite);
     let step_for = |key: &str| steps.iter().find(|step| lists(&step.keys, key));
@@ -86,6 +89,13 @@ pub(crate) fn apply(
     let touched = settings.all.iter().map(|setting| setting.key.clone()).filter(|key| step_for(key).is_some());
     let mut touched = touched.chain(added.map(|key| plain_key(key)));
     if let Some(key) = touched.find(|key| recipe.text.is_some() && (keeps(key) || lists(KEPT_ARGUMENTS, key))) {
+        return Err(mends(recipe, &key));
+    }
+    let prefixes = trainer.relatives.iter().copied().chain([recipe]).filter_map(|recipe| recipe.env_prefix.as_deref());
+    let by_variable = prefixes.flat_map(|prefix| {
+        recipe.env.iter().flat_map(|rule| &rule.keys).filter_map(move |name| name.strip_prefix(prefix))
+    });
+    if let Some(key) = by_variable.map(str::to_lowercase).find(|key| keeps(key) || lists(KEPT_ARGUMENTS, key)) {
         return Err(mends(recipe, &key));
     }
     let mut overrides = Overrides::default();
@@ -134,6 +144,11 @@ pub(crate) fn apply(
     set_variables(trainer, place, rewrite)?;
 
     overrides.removed = distinct(overrides.removed);
+    if recipe.env_prefix.is_none() && !overrides.removed.is_empty() {
+        rewrite
+            .notes
+            .does_not_cover(format!("whether the program accepts what was dropped: {}", overrides.removed.join(", ")));
+    }
     let kept =
         values.iter().filter(|(key, _)| keeps(key)).map(|(key, value)| ((*key).to_owned(), crate::stop::shown(*value)));
     Ok((recipe.env_prefix.clone().map(|env_prefix| Overrides { env_prefix, ..overrides }), kept.collect()))
@@ -151,6 +166,9 @@ fn argument_steps(
     if let Some(mesh) = recipe.slices.as_ref().filter(|_| place.shape.platform == Platform::Tpu) {
         steps.push(Step::new(&[mesh.axes.as_slice(), &mesh.counts].concat(), Action::Replace("1".into()), ONE_SLICE));
     }
+    if settings.last("num_processes").is_some_and(|given| given.value == all_hosts(place)) {
+        steps.push(Step::new(&["num_processes"], Action::Replace(place.shape.hosts_per_slice.to_string()), ONE_SLICE));
+    }
     // One that is known only at run time comes from a Secret that the operator allows.
     let is_lost = |setting: &&Setting| {
         setting.value == REDACTED || setting.value.is_empty() && setting.words.len() + usize::from(setting.joined) > 1
@@ -160,6 +178,11 @@ fn argument_steps(
         steps.push(Step::new(&[&setting.key], Action::Drop, "no credential goes into a preflight"));
     }
     steps
+}
+
+/// The number of processes in production. Any other count is the job's own mistake, and is left for the run to show.
+fn all_hosts(place: &Place<'_>) -> String {
+    place.shape.slices.saturating_mul(place.shape.hosts_per_slice).to_string()
 }
 
 fn mends(recipe: &Recipe, key: &str) -> Stop {
@@ -189,8 +212,8 @@ fn set_variables(trainer: &Trainer<'_>, place: &Place<'_>, rewrite: &mut Rewrite
     let cache = Action::Replace(format!("{}/cache", crate::storage::SCRATCH));
     steps.push(Step::new(&["JAX_COMPILATION_CACHE_DIR"], cache, "the compilation cache stays in the pod"));
     let (trace, shape) = (rewrite.trace, place.shape);
-    // Any other count is the job's own mistake, and is left for the run to show.
-    if trace.variable("JAX_NUM_PROCESSES", trainer.index) == Some((shape.slices * shape.hosts_per_slice).to_string()) {
+
+    if trace.variable("JAX_NUM_PROCESSES", trainer.index) == Some(all_hosts(place)) {
         steps.push(Step::new(&["JAX_NUM_PROCESSES"], Action::Replace(shape.hosts_per_slice.to_string()), ONE_SLICE));
     }
     let added = steps.iter().filter(|step| matches!(step.action, Action::Set(_))).flat_map(|step| &step.keys);
@@ -222,7 +245,19 @@ fn check_inputs(
         .filter(untouched)
         .map(|setting| setting.value.as_str());
     let later_values = settings.all.iter().flat_map(|setting| arguments[setting.words.clone()].iter().skip(2).copied());
-    let hidden = operands.clone().chain(later_values).any(|word| word.ends_with(UNKNOWN));
+    // After an option that takes no value, what looks like one may be any number of other options.
+    let takes_value = |key: &str| {
+        trainer
+            .recipe
+            .arguments
+            .iter()
+            .any(|rule| lists(&rule.keys, key) && (rule.set.is_some() || rule.replace.is_some()))
+    };
+    let spaced = settings.all.iter().filter(|setting| setting.words.len() > 1 && !takes_value(&setting.key));
+    let hidden = operands.clone().chain(later_values).any(|word| word.ends_with(UNKNOWN))
+        || spaced
+            .map(|setting| arguments[setting.words.start + 1])
+            .any(|word| word.replace(ANYTHING, "").is_empty() && !word.is_empty());
     if hidden || settings.all.iter().any(|setting| setting.key.contains(UNKNOWN)) || arguments.contains(&"--") {
         let message = format!("some arguments of {name} are known only at run time, and could undo the shrinking");
         return Err(Stop::declined(message, "Write them in the manifest, or add the ConfigMap that defines them."));
@@ -232,8 +267,9 @@ fn check_inputs(
         Program::Module(_) => ".",
         _ => "",
     };
-    let search_path = rewrite.trace.variable("PYTHONPATH", trainer.index).unwrap_or_default();
-    if search_path.split(':').chain([script]).any(|path| emptied.holds(call, path)) {
+    let search_paths = CODE_PATHS.map(|name| rewrite.trace.variable(name, trainer.index).unwrap_or_default()).join(":");
+    let interpreter = Some(call.words[0].value.as_str()).filter(|path| path.contains('/'));
+    if search_paths.split(':').chain([script]).chain(interpreter).any(|path| emptied.holds(call, path)) {
         return Err(needs_storage(&format!("the code of {name} is on")));
     }
     let read = settings

@@ -98,14 +98,15 @@ impl<'a> Survey<'a> {
         Some(Trainer { index, call, entry, recipe, relatives })
     }
 
-    /// In a container that only assists, a Python program that is no recipe's companion. Daemons and installers are
-    /// what such containers are for, but a Python program may be a second stage of the job.
-    pub fn other_work(&self) -> Option<&'a Call> {
+    /// In a container that only assists, a program that is no recipe's companion. Daemons and installers are what such
+    /// containers are for, but Python, or anything in the trainer's own image, may be another stage of the job.
+    pub fn other_work(&self, in_trainers_image: bool) -> Option<&'a Call> {
         let allowed =
             |call| self.recipes.iter().flat_map(|recipe| &recipe.companions).any(|name| name.matches(&title(call)));
         let is_test =
             |index, call| self.recognise(index, call).is_some_and(|found| found.recipe.matcher.code.is_some());
-        let mut python = self.calls(Purpose::Program).filter(|(_, call)| Entry::of(call).is_some());
+        let mut python =
+            self.calls(Purpose::Program).filter(|(_, call)| in_trainers_image || Entry::of(call).is_some());
         python.find(|(index, call)| !allowed(call) && !is_test(*index, call)).map(|(_, call)| call)
     }
 
@@ -151,8 +152,12 @@ impl<'a> Survey<'a> {
             {
                 return Err(Refusal::at(path, format!("`{}` is a server, not a training job", title(server))).into());
             }
-            let lone_setup =
-                self.calls(Purpose::Setup).next_back().filter(|(_, call)| tests.is_empty() && call.name() != "source");
+            // Whatever its name says, a script that comes last is not there to prepare.
+            let is_last = |index: usize| tests.last().is_none_or(|test| test.index < index);
+            let lone_setup = self
+                .calls(Purpose::Setup)
+                .next_back()
+                .filter(|(index, call)| is_last(*index) && script_name(call) != "activate");
             if let Some((index, call)) =
                 unknown.iter().rfind(|(_, call)| Entry::of(call).is_some()).or(unknown.last()).copied().or(lone_setup)
             {

@@ -1,7 +1,7 @@
 //! The commands around the trainer: uploads and idling go, its output is let through, and whatever needs production's
 //! storage before it can start is declined.
 
-use preflight_shell::{Call, Loop, join};
+use preflight_shell::{Call, Loop, UNKNOWN, join};
 
 use super::{
     purpose::{Purpose, script_name},
@@ -15,8 +15,10 @@ use crate::{
     storage::{BUCKET, within},
 };
 
+/// The longest wait before the trainer that is taken to be for its peers.
+const MAX_SLEEP_SECONDS: f64 = 300.0;
 const NOTHING_LEAVES: &str = "nothing is uploaded, reported or signed in to";
-const HIDES_OUTPUT: &str = "the trainer's output must reach the container's log";
+const HIDES_OUTPUT: &str = "the output must reach the container's log, where it is judged";
 
 /// The directories of a container that are empty in the preflight, and were not in production.
 #[derive(Debug, Clone, Default)]
@@ -50,7 +52,8 @@ pub(crate) fn prepare(
     let calls = &survey.trace.calls;
     for (call, purpose) in calls.iter().zip(&survey.purposes).take(until) {
         let reads =
-            matches!(purpose, Purpose::Tool { reads: true } | Purpose::Fetch | Purpose::Setup | Purpose::Program);
+            matches!(purpose, Purpose::Tool { reads: true } | Purpose::Fetch | Purpose::Setup | Purpose::Program)
+                || matches!(call.name(), "[" | "test");
         // Of a copy, the last operand is only written.
         let inputs = call.words.len() - usize::from(matches!(call.name(), "cp" | "mv" | "rsync"));
         let mut operands =
@@ -68,6 +71,13 @@ pub(crate) fn prepare(
             }
             Purpose::Server => remove(survey, call, "nothing is served", rewrite)?,
             Purpose::Sleep if call.deferred => wake(call, false, rewrite)?,
+            Purpose::Sleep if until < calls.len() && !call.background && is_long(call) => {
+                let message = format!("the command idles for more than {MAX_SLEEP_SECONDS} s before it trains");
+                return Err(Stop::declined(message, "Shorten the wait, or wait for what it stands for."));
+            }
+            _ if call.name() == "ls" && !call.captured && operands.clone().any(|word| emptied.holds(call, word)) => {
+                remove(survey, call, "production storage is not mounted", rewrite)?;
+            }
             _ if reads && !call.deferred && operands.any(|word| emptied.holds(call, word)) => {
                 return Err(needs_storage(&format!("before training, `{}` reads", title(call))));
             }
@@ -75,6 +85,10 @@ pub(crate) fn prepare(
         }
         let installs = ["setup", "install"].iter().any(|word| script_name(call).contains(word));
         if *purpose == Purpose::Fetch || *purpose == Purpose::Setup && installs {
+            // One that fails unseen would leave the trainer to pass on the image's own packages.
+            if call.arguments().any(|word| matches!(word, "install" | "clone" | "sync" | "pull" | "fetch")) {
+                let_through(call, rewrite)?;
+            }
             rewrite.notes.removals.push(Removal::Egress);
             rewrite.notes.may_vary(format!("`{}` runs at each start, and may fetch something new", title(call)));
         }
@@ -126,6 +140,16 @@ pub(crate) fn conclude(
         }
     }
     Ok(())
+}
+
+fn is_long(sleep: &Call) -> bool {
+    let seconds = |word: &str| match word.strip_suffix('m') {
+        Some(minutes) => minutes.parse().map(|minutes: f64| minutes * 60.0),
+        None => word.trim_end_matches('s').parse(),
+    };
+    !sleep
+        .arguments()
+        .all(|word| word.contains(UNKNOWN) || seconds(word).is_ok_and(|seconds| seconds <= MAX_SLEEP_SECONDS))
 }
 
 fn let_through(call: &Call, rewrite: &mut Rewrite<'_>) -> Result<(), Stop> {

@@ -6,7 +6,7 @@ use super::{Place, settings::Settings, survey::Trainer};
 use crate::{
     changes::{Notes, distinct},
     expectation::Removal,
-    recipe::{SliceAxes, lists, plain_key},
+    recipe::{Conflict, SliceAxes, lists, plain_key},
     shape::Platform,
     stop::Stop,
     verdict::Finding,
@@ -54,7 +54,7 @@ pub(crate) fn check(
         }
         let rule = recipe.arguments.iter().find(|rule| lists(&rule.keys, key));
         match rule.and_then(|rule| rule.accepts.as_ref()) {
-            Some(_) if value.contains(UNKNOWN) => {
+            _ if rule.is_some() && value.contains(UNKNOWN) => {
                 let message = format!("the value of `{key}` is known only at run time, so it is overridden unchecked");
                 notes.warnings.push(Finding::new(
                     "UNCHECKED_SETTING",
@@ -69,9 +69,28 @@ pub(crate) fn check(
             _ => {}
         }
     }
+    let value = |key: &str| values.iter().find(|(given, _)| *given == plain_key(key)).map(|(_, value)| *value);
+    let number = |key: &String| value(key)?.parse::<f64>().ok();
+    for Conflict { given, not_below, reason } in &recipe.conflicts {
+        let ordered =
+            not_below.as_ref().is_none_or(|[a, b]| number(a).zip(number(b)).is_some_and(|(a, b)| a >= b && b > 0.0));
+        if ordered && given.iter().all(|(key, pattern)| value(key).is_some_and(|value| pattern.matches(value))) {
+            return Err(bad(format!("{} would refuse the job's settings: {reason}", trainer.entry.name())));
+        }
+    }
     match &recipe.slices {
         Some(axes) if place.shape.platform == Platform::Tpu => check_slices(axes, values, place.shape.slices, notes),
         _ => Ok(()),
+    }
+}
+
+/// `MEGASCALE_NUM_SLICES`, where the job sets it by hand.
+pub(crate) fn check_slice_count(count: Option<String>, place: &Place<'_>) -> Result<(), Stop> {
+    match count.and_then(|count| count.parse::<u32>().ok()).filter(|count| *count != place.shape.slices) {
+        Some(count) => {
+            Err(bad(format!("MEGASCALE_NUM_SLICES is {count}, but the job has {} slices", place.shape.slices)))
+        }
+        None => Ok(()),
     }
 }
 

@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::{Frame, INDEX, Reader, Rename, Role, Slice, measure::measure, service_renames};
 use crate::{
     Refusal,
+    changes::brief,
     json::Json,
     pod,
     shape::{Platform, Shape},
@@ -17,7 +18,9 @@ pub(super) fn read(job: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
     let mut roles = vec![role("worker", &job["spec"], "spec", 1, reader)?];
     let shape = measure(&mut roles, reader)?;
     let subdomain = job["spec"]["template"]["spec"]["subdomain"].text();
-    check_wiring(job["spec"]["completionMode"] == "Indexed" && !subdomain.is_empty(), &shape, job, reader);
+    let service = reader.source.find("Service", subdomain);
+    let served = service.is_none_or(|service| selects(service, job));
+    check_wiring(job["spec"]["completionMode"] == "Indexed" && !subdomain.is_empty() && served, &shape, job, reader);
     reader.notes.change(
         "spec.parallelism",
         job["spec"]["parallelism"].as_u64().filter(|_| shape.slices > 1),
@@ -31,11 +34,23 @@ pub(super) fn read(job: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
         let pattern = format!(r"{}-({INDEX}\.{})", regex::escape(name), regex::escape(subdomain));
         renames.push(Rename { hint: name.to_owned(), pattern, replacement: format!("{NAME}-${{1}}") });
         renames.extend(service_renames(subdomain));
-        if shape.hosts_per_slice > 1 {
+        if shape.hosts_per_slice > 1 && service.is_none() {
             reader.notes.does_not_cover(format!("the job's own headless Service, {subdomain}"));
         }
     }
     Ok(Slice { shape, frame: Frame::Job(NAME.to_owned()), roles, renames })
+}
+
+/// Whether a Service is headless, and selects a Job's pods.
+fn selects(service: &Value, job: &Value) -> bool {
+    let has = |(key, value): (&String, &Value)| match key.as_str() {
+        "job-name" | "batch.kubernetes.io/job-name" => value == source::name(job),
+        _ => {
+            key.ends_with("job-completion-index")
+                || brief(&job["spec"]["template"]["metadata"]["labels"][key]) == brief(value)
+        }
+    };
+    service["spec"]["clusterIP"] == "None" && service["spec"]["selector"].entries().all(has)
 }
 
 /// The role that a Job's spec describes. Its other fields survive, unless they allow retries or belong to one Job.
@@ -62,10 +77,11 @@ pub(super) fn role(
 /// A preflight always has its hosts wired together, so it would pass a job that has not.
 pub(super) fn check_wiring(wired: bool, shape: &Shape, workload: &Value, reader: &mut Reader<'_>) {
     let by_hand = ["TPU_WORKER_HOSTNAMES", "TPU_PROCESS_ADDRESSES"].iter().any(|name| workload.mentions(name));
-    if shape.platform == Platform::Tpu && shape.hosts_per_slice > 1 && !wired && !by_hand {
+    let names_hosts = workload.mentions(&format!("{}-", source::name(workload))) && workload.mentions("-0.");
+    if shape.hosts_per_slice > 1 && !wired && (names_hosts || shape.platform == Platform::Tpu && !by_hand) {
         reader.stop(Stop::broken(
             "UNWIRED_GANG",
-            "GKE tells TPU hosts of one another only in an Indexed Job whose pods have a subdomain, and this is not one",
+            "its hosts cannot find one another: that takes an Indexed Job whose pods have a subdomain, and a Service that selects them",
             "Set `completionMode: Indexed` and the pods' `subdomain`, with a headless Service of that name.",
         ));
     }

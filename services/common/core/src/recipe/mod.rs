@@ -51,6 +51,9 @@ pub struct Recipe {
     /// Settings under which no run could prove anything: from a key to a regular expression for its whole value.
     #[serde(default)]
     pub refuse: BTreeMap<String, Whole>,
+    /// Settings that the program refuses together, and that shrinking would part.
+    #[serde(default)]
+    pub conflicts: Vec<Conflict>,
     /// The settings that count TPU slices.
     #[serde(default)]
     pub slices: Option<SliceAxes>,
@@ -156,6 +159,19 @@ pub struct Rule {
     #[serde(default)]
     pub accepts: Option<Whole>,
     /// Shown with the change.
+    pub reason: String,
+}
+
+/// Settings that fail a job if it has them all.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Conflict {
+    /// From a key to a regular expression for its whole value.
+    pub given: BTreeMap<String, Whole>,
+    /// Two keys, of which the first's number is at least the second's, and that is above zero.
+    #[serde(default)]
+    pub not_below: Option<[String; 2]>,
+    /// What is wrong.
     pub reason: String,
 }
 

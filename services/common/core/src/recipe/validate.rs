@@ -50,6 +50,7 @@ pub(super) fn check(recipe: &Recipe) -> Result<(), Refusal> {
 
     let rules = recipe.arguments.iter().chain(&recipe.env);
     let whole = matcher.programs.iter().chain(&recipe.companions).chain(recipe.refuse.values());
+    let whole = whole.chain(recipe.conflicts.iter().flat_map(|conflict| conflict.given.values()));
     let whole: Vec<_> = whole.chain(rules.filter_map(|rule| rule.accepts.as_ref())).collect();
     let code = matcher.code.iter().flat_map(|code| code.forbids.iter().chain([&code.needs]));
     let search: Vec<_> = code.chain(recipe.proof.iter().map(|proof| &proof.pattern)).collect();

@@ -7,6 +7,7 @@ mod credentials;
 mod pathways;
 mod placement;
 mod proof;
+mod rendezvous;
 mod spelling;
 mod trainers;
 mod volumes;
@@ -66,6 +67,7 @@ pub(crate) fn build(
     let trained = trainers::shrink(&job, &mut frame, &mut roles, &emptied, &mut notes)?;
     let mut maps = config_maps::copy(source, &mut roles, &trained.files, &mut notes)?;
     spelling::rewrite(&mut frame, &mut roles, &mut maps, &renames, source, operator, &mut notes);
+    rendezvous::check(&roles, &maps)?;
     if mode == Mode::Pathways {
         pathways::one_slice(&mut roles, &shape, operator, &mut notes)?;
     }

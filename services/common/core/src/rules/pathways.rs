@@ -13,12 +13,12 @@ pub(super) fn one_slice(roles: &mut [Role], shape: &Shape, operator: &Operator, 
     let servers =
         roles.iter().flat_map(|role| pod::containers(&role.template)).filter(|container| is_pathways_server(container));
     for word in servers.flat_map(|server| server["command"].texts().chain(server["args"].texts())) {
-        let miscounts = word
-            .strip_prefix("--instance_count=")
-            .is_some_and(|count| count.parse().is_ok_and(|count: u32| count != shape.slices));
+        let count = |option: &str| word.strip_prefix(option)?.parse::<u32>().ok();
+        let miscounts = count("--instance_count=").is_some_and(|count| count != shape.slices)
+            || count("--num_elastic_slices=") > Some(shape.slices);
         if miscounts {
             let message = format!("Pathways is told `{word}`, but the job has {} slices", shape.slices);
-            return Err(Stop::broken("BAD_SETTING", message, "Make the count equal the workers' replicas."));
+            return Err(Stop::broken("BAD_SETTING", message, "Make the count agree with the workers' replicas."));
         }
     }
     let Some(scratch) = &operator.scratch_location else {

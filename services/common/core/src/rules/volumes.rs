@@ -14,6 +14,7 @@ use crate::{
     stop::Stop,
     storage::{SCRATCH, within},
     template::LAUNCHER_VOLUME,
+    verdict::Finding,
 };
 
 const GCSFUSE: &str = "gcsfuse.csi.storage.gke.io";
@@ -24,10 +25,20 @@ const SYSTEM_PATHS: &[&str] = &[
     "/proc",
     "/run",
     "/var/run",
-    "/etc",
+    "/etc/localtime",
+    "/etc/infiniband",
+    "/etc/libibverbs.d",
+    "/etc/nccl.conf",
     "/lib",
     "/lib64",
-    "/usr",
+    "/usr/bin",
+    "/usr/lib",
+    "/usr/lib64",
+    "/usr/src",
+    "/usr/local/cuda",
+    "/usr/local/gib",
+    "/usr/local/nvidia",
+    "/usr/local/tcpx",
     "/home/kubernetes/bin",
     "/opt/amazon",
     "/opt/aws",
@@ -68,6 +79,16 @@ pub(crate) fn is_allowed(volume: &Value, policy: &Policy) -> bool {
 /// Returns the directories that have lost their contents.
 pub(super) fn replace(role: &mut Role, policy: &Policy, notes: &mut Notes) -> Result<Emptied, Stop> {
     check_room(role)?;
+    if role.template["spec"]["volumes"].mentions(GCSFUSE)
+        && role.template["metadata"]["annotations"]["gke-gcsfuse/volumes"] != "true"
+    {
+        let message = "the job mounts a bucket without the annotation gke-gcsfuse/volumes, which brings the sidecar that serves it";
+        notes.warnings.push(Finding::new(
+            "BUCKET_WITHOUT_SIDECAR",
+            message,
+            "Add it to the pods. A preflight mounts no bucket, so no run would show this.",
+        ));
+    }
     let mut lost = Vec::new();
     for volume in role.template.slot("spec").items_under("volumes") {
         let path = item(&format!("{}.spec.volumes", role.path), 0, volume);

@@ -22,6 +22,8 @@ fn uploads_and_idling_go_and_the_trainers_output_gets_through() {
         ("trap 'gcloud storage cp log gs://b' 0; T", "trap 'true' 0; T"),
         ("up() { gsutil cp $1 gs://b; }; T; up x", "up() { true; }; T; up x"),
         ("wandb login abcdefgh123; T; curl -d done https://hook", "true; T; true"),
+        ("curl -sX PURGE https://a; curl -s https://ping; curl -O https://f; T", "true; true; curl -O https://f; T"),
+        ("pip install x &>/dev/null; T", "pip install x; T"),
         ("sleep 5; T || sleep infinity", "sleep 5; T || true"),
         ("T; while true; do sleep 9; done", "T; while true; do break; done"),
         ("T & tail -f /dev/null", "T & wait"),
@@ -52,6 +54,16 @@ fn what_cannot_be_known_is_declined() {
         ("gsutil cp gs://b/code.py . && T", "reads production storage"),
         ("pip install /mnt/x.whl; T", "reads production storage"),
         ("cd /mnt/src; T", "the code of"),
+        ("make train && T", "`make` runs before"),
+        ("source ./job.sh; T", "runs before"),
+        ("command python prepare.py; T", "runs before"),
+        ("until [ -f /mnt/ready ]; do sleep 1; done; T", "reads production storage"),
+        ("find out -exec gsutil cp {} $D ';'; T", "reads production storage"),
+        ("T --master_addr=store.prod.svc", "meet at store.prod.svc"),
+        ("/mnt/venv/bin/T", "the code of"),
+        ("sleep 1h; T", "idles"),
+        ("python -c 'import jax; print(jax.devices())' && bash my_setup.sh", "no recipe knows `my_setup.sh`"),
+        ("bash fine_tune.sh; python -c 'import jax; print(jax.devices())'", "no recipe knows `fine_tune.sh`"),
         ("T 'unclosed", "cannot be parsed"),
         ("bash run.sh; python -c 'import jax; print(jax.devices())'", "no recipe knows `run.sh`"),
     ] {
@@ -59,6 +71,15 @@ fn what_cannot_be_known_is_declined() {
     }
     Case::script("python3 -m MaxText.train gs://b/config.yml").stops("NEEDS_RECIPE", "reads gs://b/config.yml");
     Case::script("").container("command", json!(null)).stops("NEEDS_RECIPE", "entry point");
+}
+
+#[test]
+fn what_follows_an_option_is_its_value_only_if_it_cannot_be_more_options() {
+    let case = |rest: &str| Case::of(job_set(&[replicated("w", 1, 1, gpu_pod(&format!("python {MEGATRON} {rest}")))]));
+    for hidden in ["--fp16 $MORE", "--async-save \"${MORE[@]}\"", "--fp16 $(cat flags)"] {
+        case(hidden).stops("NEEDS_RECIPE", "only at run time");
+    }
+    case("--seed $JOB_COMPLETION_INDEX --lr $((1+2)) --name run-$(date +%s) --tensorboard-dir $DIR").made();
 }
 
 #[test]

@@ -106,6 +106,13 @@ fn a_live_job_loses_what_ties_it_to_the_original_and_keeps_what_is_unknown() {
 fn faults_that_reshaping_would_mend_fail_the_job() {
     let unwired = object("batch/v1", "Job", json!({ "parallelism": 4, "completions": 4, "template": tpu_pod(TRAIN) }));
     Case::of(unwired).stops("UNWIRED_GANG", "subdomain");
+    let mut pod = gpu_pod(&format!("JAX_COORDINATOR_ADDRESS=big-0.big {TRAIN}"));
+    pod["spec"]["subdomain"] = "big".into();
+    let job =
+        Case::of(object("batch/v1", "Job", json!({ "parallelism": 2, "completionMode": "Indexed", "template": pod })));
+    let service = |job: &str| object("v1", "Service", json!({ "clusterIP": "None", "selector": { "job-name": job } }));
+    job.clone().with(service("big")).made();
+    job.with(service("other")).stops("UNWIRED_GANG", "selects them");
     let mut long = Case::script(TRAIN);
     long.objects[0]["metadata"]["name"] = "n".repeat(50).into();
     long.stops("NAME_TOO_LONG", "63");

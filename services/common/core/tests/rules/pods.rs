@@ -56,6 +56,22 @@ fn no_credential_survives_in_the_preflight_its_changes_or_the_stored_source() {
 }
 
 #[test]
+fn work_in_a_hook_or_in_a_helpers_arguments_is_declined() {
+    let hook = json!({ "postStart": { "exec": { "command": ["sh", "-c", "curl -d up https://prod"] } } });
+    Case::script(TRAIN).container("lifecycle", hook).stops("NEEDS_RECIPE", "postStart");
+    for (image, args) in [
+        ("other", ["python3", "stage1.py"]),
+        ("example.com/trainer:1", ["bash", "stage1.sh"]),
+        ("other", ["cp", "s3://b"]),
+    ] {
+        let init = json!([{ "name": "init", "image": image, "args": args }]);
+        Case::script(TRAIN)
+            .pod(|pod| pod["spec"]["initContainers"] = init)
+            .stops("NEEDS_RECIPE", "initContainers[init]");
+    }
+}
+
+#[test]
 fn sidecars_that_upload_go_and_others_end_with_the_trainer() {
     let made = Case::script(TRAIN).pod(|pod| {
         pod["spec"]["containers"].as_array_mut().unwrap().extend([

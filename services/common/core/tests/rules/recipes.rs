@@ -62,6 +62,7 @@ fn no_recipe_can_mend_the_job() {
     }
     for rules in [
         "arguments: [{keys: ['*'], drop: true, reason: r}]",
+        "env: [{keys: [M_PER_DEVICE_BATCH_SIZE], set: '1', reason: r}]",
         "arguments: [{keys: [base_emb_dim], set: '8', reason: r}]",
     ] {
         Case::script(&format!("{TRAIN} model_name=m"))

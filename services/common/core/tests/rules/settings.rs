@@ -28,6 +28,8 @@ fn a_bad_setting_fails_the_job_though_shrinking_would_remove_it() {
         ("dcn_data_parallelism=-1 dcn_fsdp_parallelism=-1", "2 slices"),
         ("num_slices=4", "2 slices"),
         ("steps=many", "steps=many"),
+        ("steps=3 profiler=xplane skip_first_n_steps_for_profiler=5", "after the last step"),
+        ("load_parameters_path=gs://a load_full_state_path=gs://b", "not both"),
         ("profiler=xplain", "profiler=xplain"),
     ] {
         with(arguments).stops("BAD_SETTING", why);
@@ -35,6 +37,7 @@ fn a_bad_setting_fails_the_job_though_shrinking_would_remove_it() {
     with("steps=9").container("env", json!([{ "name": "M_STEPS", "value": "9" }])).stops("BAD_SETTING", "both");
     Case::script(&format!("export M_DCN_DATA_PARALLELISM=3; {TRAIN}")).stops("BAD_SETTING", "2 slices");
     Case::script(&format!("JAX_PLATFORMS=cpu {TRAIN}")).stops("BAD_SETTING", "JAX_PLATFORMS");
+    Case::script(&format!("MEGASCALE_NUM_SLICES=4 {TRAIN}")).stops("BAD_SETTING", "2 slices");
     with("hardware=cpu").stops("NEEDS_RECIPE", "hardware=cpu");
     with("dcn_data_parallelism=$((1+1))").stops("NEEDS_RECIPE", "only at run time");
 }

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use brush_parser::ast::{self, CompoundCommand};
 
 use crate::{
-    Assignment, Call, EnvValue, Error, Field, Loop, Process, Trace,
+    Assignment, Call, EnvValue, Error, Field, Loop, Process, Trace, UNKNOWN,
     call::Site,
     expand::{Variable, Variables},
     kubernetes,
@@ -34,7 +34,8 @@ impl Trace {
                 EnvValue::Fixed(text) => Some(texts.detached(text)?),
                 EnvValue::Unknown => None,
             };
-            tracer.variables.set(name, value.map_or(Variable::Unknown, Variable::Text));
+            let text = value.map_or_else(|| texts.detached(&UNKNOWN.to_string()), Ok)?;
+            tracer.variables.set(name, Variable::Text(text));
             environment.insert(name.clone(), value);
         }
         for (index, (path, text)) in process.files.iter().enumerate() {
