@@ -1,5 +1,7 @@
 //! Builds the services, and connects a command to them: in this process, or at `--server`.
 
+use std::time::Duration;
+
 use preflight_agent::Agents;
 use preflight_checker::Checker;
 use preflight_core::settings::Operator;
@@ -17,6 +19,8 @@ use crate::{
     input::Source,
     token,
 };
+
+const DRAIN: Duration = Duration::from_secs(10);
 
 /// What a command needs of the cluster, if one is named.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -78,25 +82,37 @@ pub fn library(globals: &Globals) -> Result<LibraryClient> {
 }
 
 pub async fn generator(globals: &Globals, cluster_use: ClusterUse) -> Result<GeneratorClient> {
-    generator_with(globals, cluster_use, None).await
+    Ok(generator_with(globals, cluster_use, None).await?.0)
 }
 
-/// For a command that may need the agents.
+/// Gives sandboxes a moment to close, since a microVM or an image build would outlive this process, and be billed.
+pub async fn drain(executor: Option<Executor>) {
+    if let Some(executor) = executor
+        && tokio::time::timeout(DRAIN, executor.drained()).await.is_err()
+    {
+        tracing::warn!("some sandboxes were still open at exit");
+    }
+}
+
+/// For a command that may need the agents. It must [`drain`] the executor before it ends.
 pub async fn generator_with(
     globals: &Globals,
     cluster_use: ClusterUse,
     flags: Option<&AgentFlags>,
-) -> Result<GeneratorClient> {
+) -> Result<(GeneratorClient, Option<Executor>)> {
     if let Some(channel) = server(globals, cluster_use)? {
-        return flags.and_then(AgentFlags::given).map_or(Ok(channel.generator()), |flag| Err(not_with_server(flag)));
+        return flags
+            .and_then(AgentFlags::given)
+            .map_or(Ok((channel.generator(), None)), |flag| Err(not_with_server(flag)));
     }
     // Here alone the runs are made with the requester's own credentials.
     let operator = Operator { own_credentials: true, ..globals.operator.load()? };
     let cluster = if cluster_use == ClusterUse::None { None } else { globals.cluster.client().await? };
+    let mut executor = None;
     let load = |flags: &AgentFlags| {
         flags.load(|| {
-            let executor = Executor::new(flags.sandbox.clone(), cluster.clone(), &operator.namespace);
-            Ok(Services::default().with(executor.into_server()).into_channel())
+            let local = executor.insert(Executor::new(flags.sandbox.clone(), cluster.clone(), &operator.namespace));
+            Ok(Services::default().with(local.clone().into_server()).into_channel())
         })
     };
     let agents = flags.map(load).transpose()?.flatten();
@@ -106,5 +122,5 @@ pub async fn generator_with(
     let config =
         preflight_generator::Config { agents, ..preflight_generator::Config::new(operator, Options::default()) };
     let generator = Generator::new(config, checker, library);
-    Ok(Services::default().generator(generator).into_channel().generator())
+    Ok((Services::default().generator(generator).into_channel().generator(), executor))
 }

@@ -16,6 +16,8 @@ fn libraries() -> Vec<(String, Vec<String>)> {
         Command::new(env!("CARGO")).args(["metadata", "--no-deps", "--offline", "--format-version=1"]).output();
     let metadata: Value = serde_json::from_slice(&output.unwrap().stdout).unwrap();
     let library = |package: &Value| {
+        // The test rigs are not published, and may use anything.
+        package["publish"].is_null().then_some(())?;
         let dependencies = package["dependencies"].as_array()?.iter().filter(|dependency| dependency["kind"] != "dev");
         let names = dependencies.map(|dependency| dependency["name"].as_str().unwrap().to_owned());
         Some((package["name"].as_str()?.strip_prefix("preflight-")?.to_owned(), names.collect()))

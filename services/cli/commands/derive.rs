@@ -133,8 +133,10 @@ pub async fn run(args: &RunArgs, globals: &Globals) -> Result {
         options: Some(flags::options(&RuleFlags::default(), &ReuseFlags::default(), &args.timeouts)?),
         ..args.request.request(globals, Level::Hardware)?
     };
-    let generator = wiring::generator_with(globals, ClusterUse::Runs, Some(&args.agents)).await?;
-    conclude(&follow(generator, request).await?, globals)
+    let (generator, executor) = wiring::generator_with(globals, ClusterUse::Runs, Some(&args.agents)).await?;
+    let ended = follow(generator, request).await;
+    wiring::drain(executor).await;
+    conclude(&ended?, globals)
 }
 
 async fn submit(path: &Path, candidate: Option<&Path>, job: &JobFlags, globals: &Globals) -> Result {
@@ -142,7 +144,8 @@ async fn submit(path: &Path, candidate: Option<&Path>, job: &JobFlags, globals: 
     let options = flags::options(&job.rules, &job.reuse, &job.timeouts)?;
     let candidate_manifest = candidate.map(input::read).transpose()?.unwrap_or_default();
     let source = Source::open(path)?;
-    let generator = wiring::generator_with(globals, ClusterUse::for_source(&source), Some(&job.agents)).await?;
+    let (generator, executor) =
+        wiring::generator_with(globals, ClusterUse::for_source(&source), Some(&job.agents)).await?;
     let request = DeriveRequest {
         source_manifest: source.manifest(&job.source, &globals.cluster).await?,
         candidate_manifest,
@@ -150,9 +153,9 @@ async fn submit(path: &Path, candidate: Option<&Path>, job: &JobFlags, globals: 
         ..request
     };
     let inputs: Vec<_> = candidate.into_iter().chain([path]).map(input::title).collect();
-    let derivation =
-        follow(generator, request).await.map_err(|failure| failure.concerning(inputs.join(" against ")))?;
-    conclude(&derivation, globals)
+    let ended = follow(generator, request).await;
+    wiring::drain(executor).await;
+    conclude(&ended.map_err(|failure| failure.concerning(inputs.join(" against ")))?, globals)
 }
 
 fn conclude(derivation: &Derivation, globals: &Globals) -> Result {

@@ -130,6 +130,7 @@ struct Roles {
     public: Services,
     checker: Option<Checker>,
     generator: Option<Generator>,
+    executor: Option<Executor>,
 }
 
 async fn assemble(args: &Args, globals: &Globals, credentials: &Credentials) -> Result<Roles> {
@@ -142,14 +143,15 @@ async fn assemble(args: &Args, globals: &Globals, credentials: &Credentials) -> 
         library = Some(public.clone().into_channel());
     }
     let library = || args.reach(Role::Library, library.as_ref(), credentials).map(|channel| channel.library());
-    let mut sandbox = None;
+    let (mut sandbox, mut executor) = (None, None);
     if args.runs(Role::SandboxExecutor) {
-        let executor = Executor::new(args.agents.sandbox.clone(), globals.cluster.client().await?, &operator.namespace);
+        let cluster = globals.cluster.client().await?;
+        let executor = executor.insert(Executor::new(args.agents.sandbox.clone(), cluster, &operator.namespace));
         // Alone it has no other use, so a pod that cannot jail must never look ready.
         if args.role == [Role::SandboxExecutor] {
             executor.probe().await.map_err(Failure::unable)?;
         }
-        public = public.with(executor.into_server());
+        public = public.with(executor.clone().into_server());
         sandbox = Some(public.clone().into_channel());
     }
     let mut agents = None;
@@ -159,7 +161,7 @@ async fn assemble(args: &Args, globals: &Globals, credentials: &Credentials) -> 
     if args.runs(Role::Checker) {
         let service =
             wiring::new_checker(globals, operator.clone(), globals.cluster.client().await?, library()?, agents.clone());
-        service.start_sweeping();
+
         public = public.checker(checker.insert(service).clone());
         checker_channel = Some(public.clone().into_channel());
     }
@@ -169,14 +171,14 @@ async fn assemble(args: &Args, globals: &Globals, credentials: &Credentials) -> 
         let service = Generator::new(config, checker, library()?);
         public = public.generator(generator.insert(service).clone());
     }
-    Ok(Roles { public, checker, generator })
+    Ok(Roles { public, checker, generator, executor })
 }
 
 pub async fn run(args: &Args, globals: &Globals) -> Result {
     let token_file = token::for_server(globals)?;
     let credentials = token::credentials(globals, &token_file)?;
     args.validate(globals, &credentials)?;
-    let Roles { public, checker, generator } = assemble(args, globals, &credentials).await?;
+    let Roles { public, checker, generator, executor } = assemble(args, globals, &credentials).await?;
     let interruption = signals::interruption()?;
 
     let mut server = Server::bind(args.listen, credentials.token, args.identity()?).map_err(|error| match error {
@@ -206,9 +208,9 @@ pub async fn run(args: &Args, globals: &Globals) -> Result {
         tokio::time::sleep(LINGER).await;
     };
     tokio::select! {
-        served = server.serve(public, drained.cancelled()) => served.map_err(Failure::unable)?,
-        () = draining => {}
-    }
+    served = server.serve(public, drained.cancelled()) => served.map_err(Failure::unable)?,
+    () = draining => {} }
+    wiring::drain(executor).await;
     Ok(ExitCode::SUCCESS)
 }
 
