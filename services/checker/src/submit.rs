@@ -60,19 +60,34 @@ pub(crate) async fn submit(namespace: &Namespace, plan: Plan, expected: &Expecta
             Err(error) => stop = Some(api::obstacle(&error, expected)),
         }
     }
-    let workload = match stop {
-        Some(stop) => Err(stop),
-        None => create(namespace, &plan.workload).await.map_err(|error| api::obstacle(&error, expected)),
-    };
-    match workload {
+    if let Some(stop) = stop {
+        remove(namespace, &dependents).await;
+        return Err(stop);
+    }
+    match create(namespace, &plan.workload).await {
         Ok(workload) if Chosen::of(&workload).as_ref() == Some(&plan.chosen) => {
             Ok(Submission::Made(Box::new(Submitted { plan, workload, dependents, adopted: false })))
         }
         Ok(other) => Ok(Submission::Beaten(Box::new(other))),
-        Err(stop) => {
-            remove(namespace, &dependents).await;
-            Err(stop)
+        Err(error) => {
+            tokio::join!(withdraw(namespace, &plan, &error), remove(namespace, &dependents));
+            Err(api::obstacle(&error, expected))
         }
+    }
+}
+
+/// Deletes the workload if its creation took effect after all. Only a refusal says that it did not.
+async fn withdraw(namespace: &Namespace, plan: &Plan, error: &kube::Error) {
+    if api::status_of(error).is_some_and(|status| status < 500) {
+        return;
+    }
+    let (api, name) = (namespace.api_of(&plan.workload), plan.workload.name_any());
+    match api::call(api::PATIENTLY, || api.get_opt(&name)).await {
+        Ok(found) => {
+            let ours = found.filter(|found| Chosen::of(found).as_ref() == Some(&plan.chosen));
+            remove(namespace, ours.as_slice()).await;
+        }
+        Err(error) => tracing::warn!(name, error = api::explain(&error), "if it was created, its deadlines end it"),
     }
 }
 
@@ -159,4 +174,51 @@ pub(crate) async fn remove(namespace: &Namespace, objects: &[DynamicObject]) -> 
         deleted.inspect_err(|error| tracing::warn!(name, error = api::explain(error), "could not delete")).is_ok()
     });
     join_all(deletions).await.into_iter().all(|deleted| deleted)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        io,
+        sync::{Arc, Mutex},
+    };
+
+    use http::{Method, Request, Response};
+    use kube::client::Body;
+
+    use super::*;
+
+    fn job(nonce: &str) -> Value {
+        let annotations = json!({"preflight.internal/chosen": json!([nonce, 1, []]).to_string()});
+        json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "run", "uid": "u", "annotations": annotations}})
+    }
+
+    /// What is deleted when no creation is answered, and the Job of the run's name turns out to have this nonce.
+    async fn deleted(nonce: &'static str) -> Vec<String> {
+        let deleted = Arc::new(Mutex::new(Vec::new()));
+        let log = Arc::clone(&deleted);
+        let server = tower::service_fn(move |request: Request<Body>| {
+            if request.method() == Method::DELETE {
+                log.lock().unwrap().push(request.uri().path().to_owned());
+            }
+            std::future::ready(match *request.method() {
+                Method::POST => Err(io::Error::from(io::ErrorKind::ConnectionReset)),
+                _ => Ok(Response::new(Body::from(job(nonce).to_string().into_bytes()))),
+            })
+        });
+        let namespace = Namespace { client: kube::Client::new(server, "test"), name: "test".to_owned() };
+        let workload: DynamicObject = serde_json::from_value(job("ours")).unwrap();
+        let plan =
+            Plan { name: "run".to_owned(), chosen: Chosen::of(&workload).unwrap(), dependents: vec![], workload };
+
+        let error = create(&namespace, &plan.workload).await.unwrap_err();
+        withdraw(&namespace, &plan, &error).await;
+        deleted.lock().unwrap().clone()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_workload_whose_creation_was_never_answered_is_deleted_only_if_it_is_ours() {
+        assert_eq!(deleted("ours").await, ["/apis/batch/v1/namespaces/test/jobs/run"]);
+        assert_eq!(deleted("theirs").await, [""; 0]);
+    }
 }
