@@ -9,11 +9,11 @@ use preflight_judge::{
     Observations,
     observations::{Container, Exit, Millis, Pod, Remark},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     nodes::Nodes,
-    objects::{containers, items, text},
+    objects::{containers, holds_chips, items, text},
 };
 
 pub(crate) fn millis(time: &Value) -> Option<Millis> {
@@ -167,7 +167,9 @@ pub(crate) fn alteration(
         let field =
             field.or((fixed && text(&planned["workingDir"]) != text(&actual["workingDir"])).then_some("workingDir"));
         let field = (planned["image"] != actual["image"]).then_some("image").or(field);
-        let field = field.or_else(|| changed_variable(planned, actual).filter(|_| verbatim))?;
+        // Under Ray, MPI and Pathways, the servers that hold the chips do the trainer's work.
+        let computes = trains(name) || holds_chips(&json!({"containers": [planned]}));
+        let field = field.or_else(|| changed_variable(planned, actual, verbatim, computes))?;
         Some(format!("the {field} of container {name} was changed"))
     });
     changed.or_else(|| {
@@ -180,12 +182,57 @@ pub(crate) fn alteration(
     })
 }
 
-/// A variable whose value is not the planned one. Those that GKE's webhook sets for a slice are its to change.
-fn changed_variable<'a>(planned: &'a Value, actual: &Value) -> Option<&'a str> {
-    let last = |container: &Value, name| {
-        items(&container["env"]).iter().rfind(|it| it["name"] == name).map(|it| text(&it["value"]).to_owned())
+/// A variable that is not as planned: any planned one where the pod is made `verbatim`, and any that decides what is
+/// tested where the container `computes`. Those that GKE's webhook sets for a slice are its to change.
+fn changed_variable<'a>(planned: &'a Value, actual: &'a Value, verbatim: bool, computes: bool) -> Option<&'a str> {
+    let last = |container: &'a Value, name| {
+        let variable = items(&container["env"]).iter().rfind(|it| it["name"] == name)?;
+        Some((text(&variable["value"]), variable["valueFrom"].is_object()))
     };
-    let names = items(&planned["env"]).iter().map(|variable| text(&variable["name"]));
-    let mut ours = names.filter(|name| !name.starts_with("TPU_") && !name.starts_with("MEGASCALE_"));
-    ours.find(|name| last(planned, *name) != last(actual, *name))
+    let names = |container: &'a Value| items(&container["env"]).iter().map(|variable| text(&variable["name"]));
+    let ours = names(planned).filter(|name| verbatim && !name.starts_with("TPU_") && !name.starts_with("MEGASCALE_"));
+    let deciding = names(planned).chain(names(actual)).filter(|name| computes && decides_the_test(name));
+    ours.chain(deciding).find(|name| last(planned, *name) != last(actual, *name))
+}
+
+/// Whether a variable chooses the compiler's flags, the platform, the code, MaxText's settings or the launcher's.
+fn decides_the_test(name: &str) -> bool {
+    // KubeRay sets the first on its submitter.
+    let harmless = ["PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE", "PYTHONFAULTHANDLER", "PYTHONIOENCODING"];
+    ["XLA_FLAGS", "LIBTPU_INIT_ARGS", "JAX_PLATFORMS", "LD_PRELOAD"].contains(&name)
+        || ["PYTHON", "M_", "PREFLIGHT_"].iter().any(|prefix| name.starts_with(prefix)) && !harmless.contains(&name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn container(variables: &[(&str, &str)]) -> Value {
+        json!({"env": variables.iter().map(|(name, value)| json!({"name": name, "value": value})).collect::<Vec<_>>()})
+    }
+
+    #[test]
+    fn a_variable_that_decides_the_test_may_not_be_added_changed_or_removed_in_a_trainer_of_any_kind() {
+        for name in
+            ["XLA_FLAGS", "LIBTPU_INIT_ARGS", "JAX_PLATFORMS", "PYTHONPATH", "LD_PRELOAD", "M_STEPS", "PREFLIGHT_SALT"]
+        {
+            let (none, one, other) =
+                (container(&[]), container(&[(name, "a")]), container(&[(name, "a"), (name, "b")]));
+            let (empty, referred) = (container(&[(name, "")]), json!({"env": [{"name": name, "valueFrom": {}}]}));
+            for (planned, actual) in [(&none, &one), (&one, &other), (&one, &none), (&empty, &referred)] {
+                for verbatim in [true, false] {
+                    assert_eq!(changed_variable(planned, actual, verbatim, true), Some(name));
+                }
+            }
+            assert_eq!(changed_variable(&one, &one, true, true), None);
+            assert_eq!(changed_variable(&none, &one, true, false), None);
+        }
+    }
+
+    #[test]
+    fn harmless_variables_may_be_added() {
+        let added = ["TPU_WORKER_ID", "MEGASCALE_PORT", "PYTHONUNBUFFERED", "MASTER_ADDR", "JOB_COMPLETION_INDEX"];
+        let (planned, actual) = (container(&[("TPU_WORKER_ID", "0")]), container(&added.map(|name| (name, "1"))));
+        assert_eq!(changed_variable(&planned, &actual, true, true), None);
+    }
 }
