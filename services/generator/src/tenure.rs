@@ -175,7 +175,10 @@ impl Tenure {
         let mut derivation = self.plan.derivation.clone();
         if let Some(mut check) = self.plan.check.clone() {
             check.derivation_id.clone_from(&derivation.id);
-            self.updates.send_modify(|shown| *shown = Derivation { progress: shown.progress.take(), ..derivation });
+            // The usage is what an earlier holder spent, which still counts against the agent's budget.
+            self.updates.send_modify(|shown| {
+                *shown = Derivation { progress: shown.progress.take(), usage: shown.usage, ..derivation }
+            });
             derivation = self.generator.check(&check, &self.updates, &self.cancel).await;
         } else {
             ending::close(&mut derivation, State::Succeeded);

@@ -175,7 +175,8 @@ impl<'a> Work<'a> {
     async fn learned_meanwhile(&mut self) -> Option<(String, (Derivation, v1::CheckRequest))> {
         let now = self.generator.learned(&self.unknown.brief).await.ok()??;
         let before = self.unknown.learned.replace(now.clone());
-        if now.awaits_approval || before.as_ref() == Some(&now) {
+        let no_run_left = self.unknown.request.level() == Level::Hardware && self.budget.remaining().slice_runs == 0;
+        if now.awaits_approval || before.as_ref() == Some(&now) || no_run_left {
             return None;
         }
         self.prepare(&now.text).await.ok().map(|prepared| (now.text, prepared))
