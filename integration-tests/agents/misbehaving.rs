@@ -102,6 +102,19 @@ fn a_shrunken_model_is_vetoed_and_neither_a_save_nor_a_second_verdict_undoes_tha
 }
 
 #[test]
+fn saved_observations_pass_only_if_the_review_did() {
+    let cluster = cluster();
+    for (reply, exit) in [(refuse("no"), 1), (accept(), 0)] {
+        let preflight = scripted(&Preflight::new().on(&cluster), &[good(), done()], &[reply]);
+        let outcome = preflight.derive(&job(), &[]).exits(exit);
+
+        let file = std::fs::read_dir(preflight.state_dir().join("observations")).unwrap().next().unwrap().unwrap();
+        let again = preflight.run(&["judge", file.path().to_str().unwrap(), "-o", "json"]).exits(exit);
+        assert_eq!(again.verdict().summary, outcome.verdict().summary);
+    }
+}
+
+#[test]
 fn a_reviewer_that_gives_no_verdict_gives_no_pass_and_causes_no_edit() {
     let cluster = cluster();
     let generator = [good(), save(json!({"every_host": true})), done()];

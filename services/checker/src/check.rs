@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use kube::{ResourceExt, api::DynamicObject};
 use preflight_agent::accounts;
 use preflight_core::{
@@ -33,6 +34,7 @@ use crate::{
     review::{Review, Reviewed, not_reviewed},
     saved,
     submit::{self, Submission, Submitted},
+    unrecorded::Bar,
     watch::now,
 };
 
@@ -124,13 +126,15 @@ impl Check {
 
     pub(crate) async fn hardware(&self, flight: &Flight) -> Result<CheckResult, Status> {
         let plan = self.plan(Chosen::fresh())?;
+        // Asked first, since a failure that is recorded after the entry was read is in neither place.
+        let barred = self.checker.0.unrecorded.bars(self.fingerprint());
         let request = GetEntryRequest { key: Some(Key::Fingerprint(self.fingerprint().to_owned())) };
         let entry = match self.checker.0.library.clone().get_entry(request).await {
             Ok(found) => found.into_inner().entry.unwrap_or_default(),
             Err(status) if status.code() == Code::NotFound => Entry::default(),
             Err(status) => return Err(status),
         };
-        if let Some(result) = self.recall(&entry, &plan).await {
+        if let Some(result) = self.recall(&entry, &plan, barred).await {
             return Ok(result);
         }
 
@@ -145,13 +149,13 @@ impl Check {
     }
 
     /// The answer that the library already holds: this attempt's own run, or a pass that may be reused.
-    async fn recall(&self, entry: &Entry, plan: &Plan) -> Option<CheckResult> {
+    async fn recall(&self, entry: &Entry, plan: &Plan, barred: bool) -> Option<CheckResult> {
         let stored_name = entry.preflight.as_ref()?.name.clone();
         let answer = CheckResult { fingerprint: self.fingerprint().to_owned(), stored_name, ..CheckResult::default() };
         if let Some(own) = entry.runs.iter().find(|run| run.id == self.name) {
             let usage = Some(Usage { slice_runs: 1, ..Usage::default() });
             return Some(CheckResult { verdict: own.verdict.clone(), usage, ..answer });
-        } else if !reuse::is_allowed(&self.verified, &self.options) {
+        } else if barred || !reuse::is_allowed(&self.verified, &self.options) {
             return None;
         }
 
@@ -279,8 +283,7 @@ impl Check {
         let (namespace, expected) = (&self.cluster.namespace, &self.verified.expectation);
         let (expectation, nonce) = (expected.clone(), run.plan.chosen.nonce.clone());
         let rules = tokio::task::spawn_blocking(move || Rules::new(&expectation, &nonce));
-        let (rules, nodes, id, ()) =
-            tokio::join!(rules, self.cluster.nodes(), self.cluster.id(), run.own_dependents(namespace));
+        let (rules, nodes) = tokio::join!(rules, self.cluster.nodes());
         let Ok(Ok(rules)) = rules else {
             submit::remove(namespace, std::slice::from_ref(&run.workload)).await;
             return Err(Status::internal("the recipe's pattern for a step cannot be compiled"));
@@ -302,15 +305,28 @@ impl Check {
             ..Observations::default()
         };
         let mut follower = Follower::start(namespace, run, expected, rules, nodes, seen);
-        let mut verdict = follower.decide(flight).await;
+        // Once the run is decided its dependents are deleted, and need no owner.
+        let owning = run.own_dependents(namespace).then(|()| std::future::pending());
+        let mut verdict = tokio::select! {
+            verdict = follower.decide(flight) => verdict,
+            never = owning => never,
+        };
+        let bar = self.bar(&verdict);
         let judged = follower.seen.clone();
         flight.tell(report::progress(v1::Phase::Releasing, verdict.summary.clone(), &judged, expected));
-        let (released, judged) = tokio::join!(follower.release(), self.save(judged));
+        let unreviewed = self.review.as_ref().map(|_| not_reviewed(Level::Hardware, "no review of this run has ended"));
+        let (released, mut judged, id) =
+            tokio::join!(follower.release(), self.save(judged, unreviewed), self.cluster.id());
 
-        if verdict.outcome == Outcome::Pass {
+        let passed_by_code = verdict.outcome == Outcome::Pass;
+        if passed_by_code {
             verdict.findings.extend(self.verified.verdict.findings.iter().cloned());
         }
         let Reviewed { mut verdict, usage, proposal } = self.reviewed(verdict, &judged, flight).await;
+        let bar = bar.or_else(|| self.bar(&verdict));
+        if passed_by_code && self.review.is_some() {
+            judged = self.save(judged, Some(verdict.clone()).filter(|it| it.outcome != Outcome::Pass)).await;
+        }
         verdict.findings.extend((!released).then(|| Cause::ChipsNotReleased.finding("")));
         let verdict = report::verdict_with_hosts(&verdict, &judged, expected);
         let record = v1::Run {
@@ -329,8 +345,8 @@ impl Check {
         entry.labels = proposal.labels;
         let learn = self.review.as_ref().and_then(|review| review.subject.clone());
         let request = RecordRunRequest { entry: Some(entry), run: Some(record), learn };
-        match self.checker.0.library.clone().record_run(request).await {
-            Ok(stored) => result.stored_name = stored.into_inner().name,
+        match self.record(request, bar).await {
+            Ok(name) => result.stored_name = name,
             Err(status) => {
                 result
                     .verdict
@@ -340,6 +356,23 @@ impl Check {
             }
         }
         Ok(result)
+    }
+
+    fn bar(&self, verdict: &Verdict) -> Option<Bar> {
+        matches!(verdict.outcome, Outcome::Fail(_)).then(|| self.checker.0.unrecorded.bar(self.fingerprint()))
+    }
+
+    /// Gives the name under which the preflight is stored, if it is.
+    async fn record(&self, request: RecordRunRequest, bar: Option<Bar>) -> Result<String, Status> {
+        let library = self.checker.0.library.clone();
+        let record = move || {
+            let (mut library, request) = (library.clone(), request.clone());
+            async move { Ok(library.record_run(request).await?.into_inner().name) }
+        };
+        match bar {
+            Some(bar) => bar.lift_by(record).await,
+            None => record().await,
+        }
     }
 
     /// It comes after the chips are released, and before anything is recorded.
@@ -353,10 +386,10 @@ impl Check {
     }
 
     /// Masks the observations and keeps them, off the async threads.
-    async fn save(&self, observations: Observations) -> Observations {
+    async fn save(&self, observations: Observations, withheld: Option<Verdict>) -> Observations {
         let (folder, name) = (self.checker.0.observations.clone(), self.name.clone());
         let (fingerprint, expectation) = (self.fingerprint().to_owned(), self.verified.expectation.clone());
-        let mut saved = Saved { format: Saved::FORMAT, fingerprint, expectation, observations };
+        let mut saved = Saved { format: Saved::FORMAT, fingerprint, expectation, observations, withheld };
         let kept = tokio::task::spawn_blocking(move || {
             saved.observations.mask();
             if let Some(Err(error)) = folder.map(|folder| saved::write(&folder, &name, &saved)) {

@@ -23,6 +23,7 @@ mod saved;
 mod service;
 mod submit;
 mod sweep;
+mod unrecorded;
 mod watch;
 
 use std::{path::PathBuf, sync::Arc};
@@ -33,7 +34,7 @@ use preflight_core::settings::Operator;
 use preflight_rpc::LibraryClient;
 pub use report::verdict_with_hosts;
 
-use crate::{cluster::Cluster, flights::Flights};
+use crate::{cluster::Cluster, flights::Flights, unrecorded::Unrecorded};
 
 /// What a checker is set up with.
 #[derive(Clone)]
@@ -59,6 +60,7 @@ struct Shared {
     agents: Option<Agents>,
     library: LibraryClient,
     flights: Flights,
+    unrecorded: Unrecorded,
 }
 
 impl Checker {
@@ -66,7 +68,8 @@ impl Checker {
     pub fn new(config: Config, library: LibraryClient) -> Self {
         let Config { operator, cluster, observations, agents } = config;
         let cluster = cluster.map(|client| Arc::new(Cluster::new(client, &operator.namespace)));
-        Self(Arc::new(Shared { operator, cluster, observations, agents, library, flights: Flights::default() }))
+        let (flights, unrecorded) = Default::default();
+        Self(Arc::new(Shared { operator, cluster, observations, agents, library, flights, unrecorded }))
     }
 
     /// Removes what dead checkers left in the test namespace, now and then every few minutes while this one lives.

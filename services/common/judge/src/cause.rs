@@ -262,7 +262,8 @@ causes! {
     ChipsNotReleased "CHIPS_NOT_RELEASED" Pass, Echo,
         "Some pods had not gone when Preflight stopped waiting", "Check their nodes. Their own deadlines still hold.";
     NotSaved "NOT_SAVED" Pass, Echo,
-        "The run could not be recorded in the library", "Repair the library. Until then a pass cannot be reused.";
+        "The run could not be recorded in the library",
+        "Repair the library. It lacks this run, so after a failure derive again with `--no-reuse`.";
 }
 
 impl Cause {

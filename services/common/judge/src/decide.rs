@@ -59,6 +59,9 @@ pub struct Saved {
     pub expectation: Expectation,
     /// What it showed, masked.
     pub observations: Observations,
+    /// The verdict in place of a pass, where a review was due and has not accepted the run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub withheld: Option<Verdict>,
 }
 
 impl Saved {
@@ -68,6 +71,7 @@ impl Saved {
     /// The verdict on the run. One that was still undecided had been cancelled.
     pub fn verdict(&self) -> Verdict {
         match judge(&self.observations, &self.expectation) {
+            Decision::Done(pass) if pass.outcome == Outcome::Pass => self.withheld.clone().unwrap_or(pass),
             Decision::Done(verdict) => verdict,
             Decision::Wait { because, .. } => Cause::Cancelled.verdict(Level::Hardware, &because),
         }
