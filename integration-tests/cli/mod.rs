@@ -1,5 +1,6 @@
 //! The command line and the gRPC API, as users meet them.
 
+mod benchmarks;
 mod hardware;
 mod input;
 mod offline;

@@ -72,7 +72,9 @@ impl Preflight {
 
     /// The bare command, for a test that must wire it up itself.
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_preflight"));
+        // A benchmark can time a release build without building the tests that way too.
+        let binary = std::env::var_os("PREFLIGHT_TEST_BINARY");
+        let mut command = Command::new(binary.unwrap_or(env!("CARGO_BIN_EXE_preflight").into()));
         command.env_clear().envs(&self.env).current_dir(self.home()).args(arguments);
         command
     }
