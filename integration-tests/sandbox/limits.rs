@@ -34,6 +34,8 @@ pub fn memory_is_limited_for_one_process_and_for_all(backend: &Backend) {
     let (_executor, mut sandbox) = backend.open(&["--sandbox-memory-mib", "256"]);
     let hold = |mebibytes: u32, then: &str| format!("perl -e '$x = 1; $x x= {mebibytes} << 20; {then}'");
     sandbox.ok(&hold(100, "sleep 1"));
+    // Forks share their parent's pages.
+    sandbox.ok(&hold(60, "for (1..9) { fork or sleep 600 } sleep 1"));
     assert!(sandbox.fails(&hold(300, "")).contains("Out of memory"));
     let several = format!("for i in 1 2 3 4; do {} & done; wait", hold(100, "sleep 600"));
     assert!(sandbox.fails(&several).contains("more than 256 MiB of memory"));

@@ -2,7 +2,7 @@
 //!
 //! They are sampled, so a command can be past one for an instant before it is killed.
 
-use std::{fs, time::Duration};
+use std::{fs, path::Path, time::Duration};
 
 use crate::jail::layout::WRITABLE;
 
@@ -24,7 +24,8 @@ impl Usage {
 
     /// Why the command must be killed, if it must. One that adds no files may always run, so that it can remove some.
     pub fn exceeded(&self) -> Option<String> {
-        if memory() > self.memory_bytes {
+        // Shares are slow to read, and add up to too much if processes exit meanwhile, so two readings must agree.
+        if [resident, share, share].into_iter().all(|measure| memory(measure) > self.memory_bytes) {
             return Some(format!("its processes used more than {} MiB of memory", self.memory_bytes >> 20));
         }
         (files() > MAX_FILES.max(self.files_before)).then(|| format!("the sandbox holds more than {MAX_FILES} files"))
@@ -37,18 +38,45 @@ fn files() -> u64 {
 }
 
 /// Of every process but the agent. Zero where there is no /proc.
-fn memory() -> u64 {
+fn memory(measure: fn(&Path) -> Option<u64>) -> u64 {
     let is_command =
         |entry: &fs::DirEntry| entry.file_name().to_str().and_then(|name| name.parse::<u32>().ok()) > Some(1);
     let processes = fs::read_dir("/proc").into_iter().flatten().flatten().filter(is_command);
-    processes.filter_map(|entry| fs::read(entry.path().join("status")).ok()).map(|status| resident(&status)).sum()
+    processes.filter_map(|entry| measure(&entry.path())).sum()
 }
 
-/// Mapped files are left out: the kernel can drop them.
-fn resident(status: &[u8]) -> u64 {
-    let kibibytes = |line: &str| {
-        let value = line.strip_prefix("RssAnon:").or(line.strip_prefix("RssShmem:"))?;
-        value.trim().strip_suffix(" kB")?.parse::<u64>().ok()
+/// Counts in full the pages that a process shares with its forks. Mapped files are left out: the kernel can drop them.
+fn resident(process: &Path) -> Option<u64> {
+    bytes(&process.join("status"), ["RssAnon:", "RssShmem:"])
+}
+
+/// Divides each page among the processes that share it. A process can hide its shares, and is then charged in full.
+fn share(process: &Path) -> Option<u64> {
+    bytes(&process.join("smaps_rollup"), ["Pss_Anon:", "Pss_Shmem:"]).or_else(|| resident(process))
+}
+
+fn bytes(file: &Path, fields: [&str; 2]) -> Option<u64> {
+    let text = fs::read(file).ok()?;
+    let text = String::from_utf8_lossy(&text);
+    let field = |name| {
+        let value = text.lines().find_map(|line| line.strip_prefix(name))?;
+        Some(value.trim().strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
     };
-    String::from_utf8_lossy(status).lines().filter_map(kibibytes).sum::<u64>() << 10
+    fields.into_iter().map(field).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_whose_shares_cannot_be_read_is_charged_in_full() {
+        let process = tempfile::tempdir().unwrap();
+        fs::write(process.path().join("status"), "RssAnon:\t 90 kB\nRssFile:\t 500 kB\nRssShmem:\t 10 kB\n").unwrap();
+        assert_eq!(share(process.path()), Some(100 << 10));
+        for (rollup, kibibytes) in [("Pss: 60 kB\n", 100), ("Pss: 60 kB\nPss_Anon: 9 kB\nPss_Shmem: 1 kB\n", 10)] {
+            fs::write(process.path().join("smaps_rollup"), rollup).unwrap();
+            assert_eq!(share(process.path()), Some(kibibytes << 10));
+        }
+    }
 }
