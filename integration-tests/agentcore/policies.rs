@@ -9,8 +9,12 @@ use serde_json::Value;
 use super::{apart, on};
 use crate::support::{Preflight, repository};
 
+fn read(policy: &str) -> Value {
+    serde_json::from_slice(&fs::read(repository("deploy/aws").join(policy)).unwrap()).unwrap()
+}
+
 fn actions(policy: &str) -> Vec<String> {
-    let policy: Value = serde_json::from_slice(&fs::read(repository("deploy/aws").join(policy)).unwrap()).unwrap();
+    let policy = read(policy);
     let actions = policy["Statement"].as_array().unwrap().iter().flat_map(|it| it["Action"].as_array().unwrap());
     actions.map(|action| action.as_str().unwrap().into()).collect()
 }
@@ -28,6 +32,15 @@ fn the_caller_may_make_every_call_from_the_first_build_to_cleanup() {
     }
     preflight.run(&["sandbox", "cleanup"]).exits(0);
     assert_eq!(fake.count("DeleteAgentRuntime"), 1);
+
+    let policy = read("caller-policy.json");
+    let tagging = policy["Statement"].as_array().unwrap().iter().filter(|it| it["Action"].to_string().contains(":Tag"));
+    let [tagging] = tagging.collect::<Vec<_>>()[..] else { panic!("not one statement allows tagging") };
+    assert!(tagging["Resource"].as_array().unwrap().iter().all(|arn| arn.as_str().unwrap().contains("${ACCOUNT}")));
+    let tags = fake.calls_of("TagResource")[0].json()["tags"].take();
+    let mut keys: Vec<_> = tags.as_object().unwrap().keys().cloned().collect();
+    keys.sort();
+    assert_eq!(tagging["Condition"]["ForAllValues:StringEquals"]["aws:TagKeys"], Value::from(keys));
 
     let allowed = actions("caller-policy.json");
     for call in fake.calls().iter().filter(|call| call.service != "sts") {
