@@ -105,3 +105,12 @@ async fn a_build_that_nobody_waits_for_is_killed_and_its_copy_removed() {
     let is_gone = || !Path::new(&format!("/proc/{process}/exe")).exists();
     tokio::time::timeout(Duration::from_mins(1), until(&is_gone)).await.unwrap();
 }
+
+#[tokio::test]
+async fn the_context_and_the_token_are_both_in_the_callers_folder() {
+    let (fake, stubs) = (FakeAws::start(), Stubs::new("inspect) echo linux/arm64 1 ;;"));
+    let publisher = Publisher::new(fake.client()).with_docker(stubs.docker());
+    let publisher = publisher.with_scratch(|| Ok(Box::new(tempfile::TempDir::with_prefix("callers-")?)));
+    assert!(matches!(publisher.publish(&plan(on(Builder::Docker))).await, Err(Error::NotPushed(_))));
+    assert!(stubs.read("calls").contains("/callers-") && stubs.read("config").contains("/callers-"));
+}

@@ -123,3 +123,24 @@ fn cleanup_spares_what_is_in_use_young_or_not_ours() {
     assert_eq!((backend.temporary_files().len(), stranger.exists()), (2, true));
     sandbox.ok("echo > file");
 }
+
+#[test]
+fn a_stopped_docker_fails_cleanup_only_for_those_who_use_it() {
+    let Some(backend) = Backend::find("none") else { return };
+    let socket = backend.temporary.path().join("socket");
+    drop(std::os::unix::net::UnixListener::bind(&socket).unwrap());
+    let preflight = backend.preflight().env("DOCKER_HOST", format!("unix://{}", socket.display()));
+    preflight.run(&["sandbox", "cleanup"]).exits(0);
+    let outcome = preflight.run(&["sandbox", "cleanup", "--sandbox", "docker"]).exits(3);
+    assert!(format!("{}{}", outcome.stdout, outcome.stderr).contains("Start Docker"), "{outcome:#?}");
+}
+
+#[test]
+fn cleanup_removes_what_a_killed_image_build_left() {
+    let Some(backend) = Backend::find("none") else { return };
+    fs::create_dir_all(backend.temporary.path().join("preflight-sandbox-image-killed/context")).unwrap();
+    let preflight =
+        backend.preflight().env("DOCKER_HOST", format!("unix://{}/none", backend.temporary.path().display()));
+    preflight.run(&["sandbox", "cleanup", "--min-age", "0"]).exits(0);
+    assert_eq!(backend.temporary_files(), [""; 0]);
+}

@@ -181,6 +181,8 @@ impl fmt::Display for WorkspacePath {
 
 /// One backend's cleanup. It holds the rule for what may go, so that every backend fails closed alike.
 pub struct Sweep {
+    /// Whether this is the backend in use. Every backend is swept, and the others may well not be set up.
+    pub selected: bool,
     pub dry_run: bool,
     pub min_age: Duration,
     pub report: SandboxCleanup,

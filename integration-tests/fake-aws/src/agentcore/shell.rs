@@ -5,8 +5,9 @@ use std::{fs::File, io::Write, os::unix::process::ExitStatusExt, process::ExitSt
 use futures::{SinkExt, StreamExt};
 use hyper_util::rt::TokioIo;
 use rustix::{
+    process::{Signal, kill_process_group},
     pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt},
-    termios::{Winsize, tcsetwinsize},
+    termios::{Winsize, tcgetpgrp, tcsetwinsize},
 };
 use serde_json::{Value, json};
 use tokio_tungstenite::{
@@ -89,7 +90,11 @@ async fn converse(world: &World, vm: &Vm, id: &str, connection: TokioIo<hyper::u
                     tcsetwinsize(&master, Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
                 }
                 Some((5, _)) => drop(send(frame(5, b"")).await),
-                Some((255, _)) => break,
+                Some((255, _)) => {
+                    // Dropping the terminal would not hang it up, since a blocked read still holds it.
+                    let _ = tcgetpgrp(&master).and_then(|group| kill_process_group(group, Signal::HUP));
+                    break;
+                }
                 _ => {}
             }
         }

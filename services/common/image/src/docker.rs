@@ -40,7 +40,7 @@ impl Docker {
         let login = ecr::login(aws).await?;
         let remote = format!("{}/{local}", login.registry);
         self.step("tag", &[&local, &remote]).run(SHORT_LIMIT).await?;
-        self.push(&remote, &login).await
+        self.push(&remote, &login, staged.private()).await
     }
 
     async fn build(&self, image: &str, folder: &Path, force: bool) -> Result<(), Error> {
@@ -68,9 +68,9 @@ impl Docker {
     }
 
     /// Logs in to a throwaway configuration, so that the token is never left in the user's.
-    async fn push(&self, image: &str, login: &Login) -> Result<(), Error> {
-        let private = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o700)).tempdir();
-        let private = private.map_err(Error::at(&env::temp_dir()))?;
+    async fn push(&self, image: &str, login: &Login, parent: &Path) -> Result<(), Error> {
+        let private = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o700)).tempdir_in(parent);
+        let private = private.map_err(Error::at(parent))?;
         let config = private.path();
         // The user's configuration also says which daemon holds the image, and how to reach it.
         let context = self.step("context", &["show"]).run(SHORT_LIMIT).await?.stdout;

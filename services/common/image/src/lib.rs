@@ -16,7 +16,7 @@ mod settings;
 pub use context::Staged;
 pub use error::Error;
 pub use plan::Plan;
-pub use publisher::Publisher;
+pub use publisher::{Publisher, Scratch};
 pub use settings::{Builder, Settings};
 
 /// AgentCore's fixed quota on an image's size.

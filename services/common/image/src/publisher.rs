@@ -1,9 +1,9 @@
 //! Gets each image into ECR once, however many callers ask.
 
 use std::{
-    collections::HashMap,
-    env,
-    path::PathBuf,
+    collections::{HashMap, HashSet},
+    env, io,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
 };
 
@@ -29,8 +29,14 @@ pub struct Publisher {
     aws: Aws,
     docker: Docker,
     images: Arc<Mutex<HashMap<Key, Image>>>,
+    /// What this process has published, even if since forgotten. A build is forced only once.
+    ever_published: Arc<Mutex<HashSet<Key>>>,
+    scratch: fn() -> io::Result<Scratch>,
     tasks: TaskTracker,
 }
+
+/// A folder that is removed when it is dropped.
+pub type Scratch = Box<dyn AsRef<Path> + Send + Sync>;
 
 /// The repository, the tag, and whether the build is forced.
 type Key = (String, String, bool);
@@ -49,7 +55,19 @@ struct Flight {
 impl Publisher {
     /// Makes no call.
     pub fn new(aws: Aws) -> Self {
-        Self { aws, docker: Docker("docker".into()), images: Arc::default(), tasks: TaskTracker::new() }
+        Self {
+            aws,
+            docker: Docker("docker".into()),
+            images: Arc::default(),
+            ever_published: Arc::default(),
+            scratch: || Ok(Box::new(tempfile::tempdir()?)),
+            tasks: TaskTracker::new(),
+        }
+    }
+
+    /// Keeps all the files of each build in a folder from `scratch`, so that the caller can find those of a killed one.
+    pub fn with_scratch(self, scratch: fn() -> io::Result<Scratch>) -> Self {
+        Self { scratch, ..self }
     }
 
     /// Uses this program, and not the `docker` on `PATH`.
@@ -110,12 +128,17 @@ impl Publisher {
         self.images.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn ever_published(&self) -> MutexGuard<'_, HashSet<Key>> {
+        self.ever_published.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// In a task of its own, since a future that is dropped cleans nothing up.
     fn take_off(&self, plan: Plan) -> Flight {
         let (publisher, cancel) = (self.clone(), CancellationToken::new());
         let _cancel = cancel.clone().drop_guard();
         let task = self.tasks.spawn(async move {
             let uri = publisher.find_or_build(&plan, &cancel).await?;
+            publisher.ever_published().insert(key(&plan));
             publisher.images().insert(key(&plan), Image::Published(uri.clone()));
             Ok(uri)
         });
@@ -124,14 +147,16 @@ impl Publisher {
 
     async fn find_or_build(&self, plan: &Plan, cancel: &CancellationToken) -> Result<String, Error> {
         let (aws, repository, tag) = (&self.aws, plan.settings.repository(), plan.tag());
+        let forced = plan.settings.agentcore_force_build && !self.ever_published().contains(&key(plan));
         let found = match unless_cancelled(cancel, ecr::look_up(aws, repository, &tag)).await? {
-            Lookup::Image(uri) if !plan.settings.agentcore_force_build => return Ok(uri),
+            Lookup::Image(uri) if !forced => return Ok(uri),
             other => other,
         };
         let builder = unless_cancelled(cancel, self.check_builder(plan)).await?;
         tracing::info!(?builder, tag, "building the sandbox's image");
-        let planned = plan.clone();
-        let staged = blocking(move || planned.stage(&env::temp_dir()).map(Arc::new)).await?;
+        let scratch = (self.scratch)().map_err(Error::at(&env::temp_dir()))?;
+        let (planned, folder) = (plan.clone(), (*scratch).as_ref().to_owned());
+        let staged = blocking(move || planned.stage(&folder).map(Arc::new)).await?;
         let built = async {
             if let Lookup::NoRepository = found {
                 unless_cancelled(cancel, ecr::create_repository(aws, repository)).await?;
@@ -144,7 +169,7 @@ impl Publisher {
         }
         .await;
         // Removing a large tree takes a while.
-        let _ = tokio::task::spawn_blocking(|| drop(staged)).await;
+        let _ = tokio::task::spawn_blocking(|| drop((staged, scratch))).await;
         built?;
         match unless_cancelled(cancel, ecr::look_up(aws, repository, &tag)).await? {
             Lookup::Image(uri) => Ok(uri),

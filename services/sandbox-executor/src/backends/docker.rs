@@ -82,8 +82,7 @@ impl Docker {
         Ok(image.id.unwrap_or_else(|| name.into()))
     }
 
-    async fn sweep_containers(&self, sweep: &mut Sweep) -> Result<(), EngineError> {
-        let engine = self.engine().await?;
+    async fn sweep_containers(&self, engine: &bollard::Docker, sweep: &mut Sweep) -> Result<(), EngineError> {
         let filters = HashMap::from([("label".into(), vec![format!("{LABEL}={}", self.context.namespace)])]);
         let options = ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
         for container in engine.list_containers(Some(options)).await? {
@@ -148,10 +147,11 @@ impl Backend for Docker {
 
     async fn cleanup(&self, sweep: &mut Sweep) {
         scratch::sweep(KIND, sweep).await;
-        match self.sweep_containers(sweep).await {
-            Ok(()) | Err(EngineError::SocketNotFoundError(_)) => {}
-            Err(error) => sweep.report.errors.push(error.to_string()),
-        }
+        let failure = match self.engine().await {
+            Ok(engine) => self.sweep_containers(engine, sweep).await.err().map(|error| error.to_string()),
+            Err(error) => sweep.selected.then(|| format!("cannot reach Docker: {error}. {START_ENGINE}")),
+        };
+        sweep.report.errors.extend(failure);
     }
 }
 

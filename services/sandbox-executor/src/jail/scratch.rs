@@ -7,13 +7,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use tempfile::TempDir;
-
 use crate::backend::{Found, Sweep};
 
 /// Removed when dropped.
 pub struct Scratch {
-    folder: TempDir,
+    folder: PathBuf,
     _lock: File,
 }
 
@@ -42,12 +40,46 @@ impl Scratch {
         let lock = File::open(folder.path())?;
         lock.lock()?;
         lock.set_permissions(fs::Permissions::from_mode(mode))?;
-        Ok(Self { folder, _lock: lock })
+        Ok(Self { folder: folder.keep(), _lock: lock })
     }
 
     pub fn path(&self) -> &Path {
-        self.folder.path()
+        &self.folder
     }
+}
+
+impl AsRef<Path> for Scratch {
+    fn as_ref(&self) -> &Path {
+        self.path()
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        if let Err(error) = remove(&self.folder) {
+            tracing::warn!(%error, "could not remove {}", self.folder.display());
+        }
+    }
+}
+
+fn remove(folder: &Path) -> io::Result<()> {
+    match fs::remove_dir_all(folder) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            open_up(folder).and_then(|()| fs::remove_dir_all(folder))
+        }
+        other => other,
+    }
+}
+
+/// Only root can empty a read-only folder. Follows no link.
+fn open_up(top: &Path) -> io::Result<()> {
+    let mut folders = vec![top.to_owned()];
+    while let Some(folder) = folders.pop() {
+        fs::set_permissions(&folder, fs::Permissions::from_mode(0o700))?;
+        let entries = fs::read_dir(&folder)?.flatten();
+        folders.extend(entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir())).map(|it| it.path()));
+    }
+    Ok(())
 }
 
 /// Removes the abandoned folders of one kind.
@@ -65,6 +97,30 @@ pub async fn sweep(kind: &str, sweep: &mut Sweep) {
             Some(_) if !File::open(&path).is_ok_and(|folder| folder.try_lock().is_ok()) => Found::Active,
             Some(metadata) => Found::Abandoned { age: metadata.modified().ok().and_then(|time| time.elapsed().ok()) },
         };
-        sweep.consider(&path.to_string_lossy(), found, tokio::fs::remove_dir_all(&path)).await;
+        let removal = async { tokio::task::spawn_blocking(move || remove(&entry.path())).await? };
+        sweep.consider(&path.to_string_lossy(), found, removal).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn read_only_folders_are_opened_up_and_removed_but_not_through_a_link() {
+        let (ours, other) = (Scratch::new("test", 0o700).unwrap(), Scratch::new("test", 0o555).unwrap());
+        let (top, inner) = (ours.path().to_owned(), ours.path().join("outer/inner"));
+        fs::create_dir_all(&inner).unwrap();
+        std::os::unix::fs::symlink(other.path(), inner.join("link")).unwrap();
+        let close = || {
+            fs::set_permissions(&inner, fs::Permissions::from_mode(0o555)).unwrap();
+            fs::set_permissions(top.join("outer"), fs::Permissions::from_mode(0o000)).unwrap();
+        };
+        close();
+        open_up(&top).unwrap();
+        assert_eq!([&*inner, other.path()].map(|path| path.metadata().unwrap().mode() & 0o777), [0o700, 0o555]);
+        close();
+        drop(ours);
+        assert!(!top.exists() && other.path().exists());
     }
 }

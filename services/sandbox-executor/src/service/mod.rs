@@ -169,7 +169,8 @@ impl SandboxService for Executor {
         let mut reports = Vec::new();
         for entry in BACKENDS {
             let report = SandboxCleanup { backend: entry.name.into(), ..Default::default() };
-            let mut sweep = Sweep { dry_run, min_age, report };
+            let selected = entry.name == self.context.settings.sandbox.name;
+            let mut sweep = Sweep { selected, dry_run, min_age, report };
             (entry.build)(self.context.clone()).cleanup(&mut sweep).await;
             reports.push(sweep.report);
         }

@@ -13,6 +13,8 @@ use crate::{Cause, Error, Method};
 const OPERATION: &str = "InvokeAgentRuntimeCommand";
 /// AWS's limit on a command's text.
 pub const MAX_COMMAND_BYTES: usize = 65_536;
+/// The longest that AWS lets a command run.
+pub const MAX_COMMAND_TIME: Duration = Duration::from_secs(3600);
 
 /// Something that a command did.
 #[derive(Debug, PartialEq)]
@@ -52,7 +54,7 @@ impl Session {
             let cause = Cause::Setup(format!("a command has at most {MAX_COMMAND_BYTES} bytes"));
             return Err(Error { operation: OPERATION, cause });
         }
-        let seconds = timeout.as_millis().div_ceil(1000).clamp(1, 3600) as u64;
+        let seconds = timeout.min(MAX_COMMAND_TIME).as_millis().div_ceil(1000).max(1) as u64;
         let request = self
             .request(OPERATION, Method::POST, "commands")
             .header("accept", "application/vnd.amazon.eventstream")

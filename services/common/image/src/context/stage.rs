@@ -57,6 +57,11 @@ impl Staged {
         self.private.path().join("context")
     }
 
+    /// For files that belong to the build, and not in its context.
+    pub(crate) fn private(&self) -> &Path {
+        self.private.path()
+    }
+
     /// Packs the folder into a ZIP beside it, the only archive that CodeBuild unpacks. It blocks.
     pub fn zip(&self) -> Result<PathBuf, Error> {
         let archive = self.private.path().join("context.zip");

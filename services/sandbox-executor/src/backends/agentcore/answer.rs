@@ -56,7 +56,8 @@ impl Answer {
                     self.complaint += &stderr;
                     self.complaint.truncate(self.complaint.floor_char_boundary(MAX_COMPLAINT_BYTES));
                 }
-                Event::Stop(Stop::TimedOut) => return Ok(Piece::End(End::Ran(Ending::TimedOut))),
+                // The helper reports a command's own timeout. This is the helper's, and the command may live on.
+                Event::Stop(Stop::TimedOut) => return Err(Fault::Stalled),
                 Event::Stop(Stop::Exited(code)) => {
                     let failed = || format!("its helper exited with {code}: {:?}", self.complaint.trim());
                     return self
@@ -77,7 +78,6 @@ impl Answer {
             match self.next().await? {
                 Piece::Output(Output::Stdout(data)) if all.len() + data.len() <= max_bytes => all.extend(data),
                 Piece::End(End::Ran(Ending::Exited(0))) => return Ok(Ok(all)),
-                Piece::End(End::Ran(Ending::TimedOut)) => return Err(Fault::Stalled),
                 Piece::End(End::Refused(reason)) => return Ok(Err(reason)),
                 _ => return Err(garbled()),
             }

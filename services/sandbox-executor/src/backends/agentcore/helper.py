@@ -31,6 +31,8 @@ WORKSPACE = f"{FOLDER}/workspace"
 # What comes before an X25519 public key in DER.
 KEY_PREFIX = bytes.fromhex("302a300506032b656e032100")
 CHUNK = 48 << 10
+# A pipe holds at most a mebibyte, and a process that left the group may write for ever.
+LAST_READS = (1 << 20) // CHUNK + 1
 POLL_SECONDS = 0.05
 # AWS may close our output when the executor is gone, which only a write shows.
 PULSE_SECONDS = 1
@@ -104,10 +106,15 @@ def environment(request: Any) -> dict[bytes, bytes]:
 
 def start(request: Any, arguments: list[bytes], **streams: Any) -> subprocess.Popen[bytes]:
     try:
-        env = environment(request)
-        return subprocess.Popen([b"bash", *arguments], executable="/bin/bash", env=env, cwd=WORKSPACE, **streams)
+        options = {"env": environment(request), "cwd": WORKSPACE, "start_new_session": True, **streams}
+        return subprocess.Popen([b"bash", *arguments], executable="/bin/bash", **options)
     except OSError as error:
         raise Refused(f"cannot start bash in the workspace: {error.strerror}") from error
+
+
+def kill_group(process: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(OSError):
+        os.killpg(process.pid, signal.SIGKILL)
 
 
 def exit_code(process: subprocess.Popen[bytes]) -> int:
@@ -139,7 +146,7 @@ class Relay:
 
 def run(name: str, request: Any) -> None:
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    process = start(request, [b"-c", b"--", request["script"].encode()], start_new_session=True, **pipes)
+    process = start(request, [b"-c", b"--", request["script"].encode()], **pipes)
     assert process.stdout and process.stderr
     relays = {process.stdout.fileno(): Relay("out", request["keep"])}
     relays[process.stderr.fileno()] = Relay("err", request["keep"])
@@ -169,10 +176,8 @@ def run(name: str, request: Any) -> None:
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.wait(POLL_SECONDS)
     finally:
-        with contextlib.suppress(OSError):
-            os.killpg(process.pid, signal.SIGKILL)
-    # A pipe holds at most a mebibyte, and a process that left the group may write for ever.
-    for _ in range((1 << 20) // CHUNK + 1):
+        kill_group(process)
+    for _ in range(LAST_READS):
         if not relay(0):
             break
     for stream in relays.values():
@@ -201,16 +206,29 @@ def shell(name: str, request: Any) -> None:
 
     process = start(request, [b"-s"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     assert process.stdout
-    print(f"\n{name}", flush=True)
-    threading.Thread(target=feed, args=[process.stdin], daemon=True).start()
-    while True:
-        ended = process.poll() is not None
-        if select.select([process.stdout], [], [], POLL_SECONDS)[0]:
-            if not (data := os.read(process.stdout.fileno(), CHUNK)):
-                break
-            sys.stdout.buffer.write(data)
-            sys.stdout.flush()
-        elif ended:
+    pipe = process.stdout.fileno()
+
+    def show(wait: float) -> bool:
+        """Whether more may come: the pipe is open, and there was output or we are still waiting for some."""
+        if not select.select([pipe], [], [], wait)[0]:
+            return wait > 0
+        data = os.read(pipe, CHUNK)
+        sys.stdout.buffer.write(data)
+        sys.stdout.flush()
+        return bool(data)
+
+    # The terminal's hang-up does not reach another session.
+    signal.signal(signal.SIGHUP, lambda *_: kill_group(process))
+    try:
+        print(f"\n{name}", flush=True)
+        threading.Thread(target=feed, args=[process.stdin], daemon=True).start()
+        while process.poll() is None and show(POLL_SECONDS):
+            pass
+        process.wait()
+    finally:
+        kill_group(process)
+    for _ in range(LAST_READS):
+        if not show(0):
             break
     os._exit(exit_code(process))
 

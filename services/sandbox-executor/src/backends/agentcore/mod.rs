@@ -29,7 +29,13 @@ use self::{
     provision::Wanted,
     runtimes::{Runtime, Runtimes},
 };
-use crate::backend::{Backend, Context, Error, Sandbox, Spec, Sweep};
+use crate::{
+    backend::{Backend, Context, Error, Sandbox, Spec, Sweep},
+    jail::scratch::{self, Scratch},
+};
+
+/// The folders of builds, which hold a copy of the context and, during a push, the registry's token.
+const KIND: &str = "image";
 
 /// Why AWS gave no sandbox, or no answer from one. Never a command's own failure.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -93,7 +99,8 @@ struct Account {
 
 impl Account {
     fn new(aws: Aws) -> Self {
-        Self { publisher: Publisher::new(aws.clone()), runtimes: Runtimes::new(aws.clone()), aws }
+        let publisher = Publisher::new(aws.clone()).with_scratch(|| Ok(Box::new(Scratch::new(KIND, 0o700)?)));
+        Self { publisher, runtimes: Runtimes::new(aws.clone()), aws }
     }
 }
 
@@ -137,6 +144,15 @@ impl AgentCore {
         let runtime = account.runtimes.ensure(Wanted::new(plan.name(), plan.digest(), configuration)).await;
         // The cause may be an image that was deleted since.
         runtime.inspect_err(|_| account.publisher.forget(&plan))
+    }
+
+    async fn reap(&self, sweep: &mut Sweep) {
+        // Credentials that happen to be there are no reason to look at an account.
+        if self.settings().role().is_err() {
+            return;
+        }
+        let swept = async { Ok::<_, Fault>(reaper::sweep(&self.account().await?.aws, sweep).await?) }.await;
+        sweep.report.errors.extend(swept.err().map(|fault| fault.to_string()));
     }
 
     async fn start(&self, id: &str) -> Result<Channel, Fault> {
@@ -188,11 +204,7 @@ impl Backend for AgentCore {
     }
 
     async fn cleanup(&self, sweep: &mut Sweep) {
-        // Credentials that happen to be there are no reason to look at an account.
-        if self.settings().role().is_err() {
-            return;
-        }
-        let swept = async { Ok::<_, Fault>(reaper::sweep(&self.account().await?.aws, sweep).await?) }.await;
-        sweep.report.errors.extend(swept.err().map(|fault| fault.to_string()));
+        scratch::sweep(KIND, sweep).await;
+        self.reap(sweep).await;
     }
 }

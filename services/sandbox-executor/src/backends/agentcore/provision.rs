@@ -17,6 +17,8 @@ pub const NAME_PREFIX: &str = "preflight_";
 const LABEL_CHARACTERS: usize = 25;
 const POLL: Duration = Duration::from_secs(5);
 const POLLS: u32 = 120;
+const UPDATES: u32 = 5;
+const IMAGE: &str = "agentRuntimeArtifact";
 /// Each would give commands something that we did not, or let others in.
 const NEVER_SET: [&str; 3] = ["environmentVariables", "filesystemConfigurations", "authorizerConfiguration"];
 
@@ -43,7 +45,8 @@ impl Wanted {
     /// Refuses a runtime that is not what was asked for.
     fn verify(&self, found: &Runtime) -> Result<(), Fault> {
         let expected = self.configuration.fields();
-        let differing = expected.as_object().into_iter().flatten().filter_map(|(name, expected)| {
+        let settings = expected.as_object().into_iter().flatten().filter(|(name, _)| *name != IMAGE);
+        let differing = settings.filter_map(|(name, expected)| {
             let found = found.fields.get(name).unwrap_or(&Value::Null);
             (!holds(found, expected)).then(|| format!("{name} is {found}, not {expected}"))
         });
@@ -51,14 +54,20 @@ impl Wanted {
         // Their values may be secret.
         let extra = NEVER_SET.iter().filter(|name| found.fields.get(**name).is_some_and(is_set));
         match differing.chain(extra.map(|name| format!("it has {name}"))).collect::<Vec<_>>().join("; ") {
-            differences if differences.is_empty() => Ok(()),
-            differences => Err(self.fault(format!("was changed by someone else, and must be deleted: {differences}"))),
+            differences if !differences.is_empty() => {
+                Err(self.fault(format!("was changed by someone else, and must be deleted: {differences}")))
+            }
+            _ if self.needs_update(found) => Err(self.fault(format!(
+                "did not keep any of {UPDATES} updates, as when other executors are starting with their own builds of \
+                 its image; try again"
+            ))),
+            _ => Ok(()),
         }
     }
 
     fn needs_update(&self, found: &Runtime) -> bool {
         let field = |name| found.fields.get(name).unwrap_or(&Value::Null);
-        !holds(field("agentRuntimeArtifact"), &self.configuration.fields()["agentRuntimeArtifact"])
+        !holds(field(IMAGE), &self.configuration.fields()[IMAGE])
             || field("metadataConfiguration")["requireMMDSV2"] != true
     }
 }
@@ -88,12 +97,16 @@ pub async fn provision(aws: &Aws, wanted: &Wanted, now: Timestamp) -> Result<Sum
     };
 
     let mut found = ready(aws, wanted, &runtime.id).await?;
-    if wanted.needs_update(&found) {
-        match aws.update_runtime(&runtime.id, &wanted.configuration).await {
-            // On a conflict, another executor is making the same change.
-            Err(error) if !error.is("ConflictException") => return Err(error.into()),
-            _ => found = ready(aws, wanted, &runtime.id).await?,
+    // Executors that start together may each build the image, and want its own digest.
+    for _ in 0..UPDATES {
+        if !wanted.needs_update(&found) {
+            break;
         }
+        match aws.update_runtime(&runtime.id, &wanted.configuration).await {
+            Err(error) if error.is("ConflictException") => aws.clock().sleep(POLL).await,
+            updated => updated.map(drop)?,
+        }
+        found = ready(aws, wanted, &runtime.id).await?;
     }
     wanted.verify(&found)?;
     Ok(runtime)

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use preflight_aws::agentcore::MAX_COMMAND_TIME;
 use serde_json::{Value, json};
 
 use super::{
@@ -36,6 +37,7 @@ impl Channel {
 #[async_trait]
 impl Sandbox for Channel {
     async fn run(&mut self, Command { script, env, timeout }: Command, watcher: Watcher) -> Result<Ending, Error> {
+        let timeout = timeout.min(MAX_COMMAND_TIME - SLACK);
         let (seconds, keep) = (timeout.as_secs_f64(), OUTPUT_BYTES.end());
         let request = json!({ "do": "run", "script": script, "env": env, "seconds": seconds, "keep": keep });
         let (name, mut answer) = self.ask(&request, &[], timeout + SLACK).await?;

@@ -14,8 +14,8 @@ const DAY: Duration = Duration::from_hours(24);
 const PAST: &str = "2020-01-01T00:00:00Z";
 
 async fn sweep(fake: &FakeAws, dry_run: bool, min_age: Duration) -> SandboxCleanup {
-    let mut sweep = Sweep { dry_run, min_age, report: SandboxCleanup::default() };
-    backend(fake).cleanup(&mut sweep).await;
+    let mut sweep = Sweep { selected: true, dry_run, min_age, report: SandboxCleanup::default() };
+    backend(fake).reap(&mut sweep).await;
     sweep.report
 }
 

@@ -155,17 +155,35 @@ async fn a_runtime_that_differs_in_any_field_or_is_not_ours_is_not_adopted() {
         assert!(message.contains(&expected) && !message.contains("hidden"), "{message}");
     }
 
-    only_runtime(&fake, |runtime| {
-        *runtime = good.clone();
-        runtime.document["agentRuntimeArtifact"] = json!({});
-    });
-    fake.fail(UPDATE, 1, Fault::Answer(json!({})));
-    assert!(cannot_start(backend(&fake).prepare().await).contains("agentRuntimeArtifact is {}"));
-
     only_runtime(&fake, |runtime| runtime.tags.clear());
     fake.take_operations();
     assert!(cannot_start(backend(&fake).prepare().await).contains("did not make it"));
     assert_eq!((fake.count(TAG), fake.count(UPDATE)), (0, 0));
+}
+
+#[tokio::test]
+async fn losing_a_race_to_update_the_image_is_tried_again_and_never_advises_deletion() {
+    let fake = FakeAws::start();
+    backend(&fake).prepare().await.unwrap();
+    let ours = only_runtime(&fake, |runtime| runtime.document["agentRuntimeArtifact"].take());
+    fake.take_operations();
+    fake.fail(UPDATE, 7, Fault::Error(409, "ConflictException"));
+    let message = cannot_start(backend(&fake).prepare().await);
+    assert!(message.contains("try again") && !message.contains("delete"), "{message}");
+    assert_eq!(fake.count(UPDATE), 5);
+    backend(&fake).prepare().await.unwrap();
+    assert_eq!(only_runtime(&fake, |runtime| runtime.document["agentRuntimeArtifact"].clone()), ours);
+}
+
+#[tokio::test]
+async fn a_forced_build_is_not_repeated_when_provisioning_fails() {
+    let fake = FakeAws::start();
+    let flags = ["--agentcore-role", ROLE, "--agentcore-codebuild-role", ROLE, "--agentcore-force-build"];
+    let backend = configured(&fake, &flags);
+    fake.fail(CREATE, 1, Fault::Error(402, "ServiceQuotaExceededException"));
+    cannot_start(backend.prepare().await);
+    backend.prepare().await.unwrap();
+    assert_eq!(fake.count("StartBuild"), 1);
 }
 
 #[tokio::test]

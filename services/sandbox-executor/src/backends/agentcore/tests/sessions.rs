@@ -138,6 +138,7 @@ async fn no_fault_of_the_platforms_becomes_an_exit_code() {
         (Fault::Error(500, "InternalServerException"), "InternalServerException"),
         (Fault::Error(424, "RuntimeClientError"), "RuntimeClientError"),
         (Fault::Error(409, "ConflictException"), "ConflictException"),
+        (Fault::Stream(vec![Frame::stop(-1, "TIMED_OUT")]), "did not answer in time"),
         (answer(""), "helper exited with 0"),
         (answer("out not*base64\nexit 0\n"), "cannot be read"),
         (answer(&"x".repeat(200_000)), "cannot be read"),
@@ -151,8 +152,6 @@ async fn no_fault_of_the_platforms_becomes_an_exit_code() {
     let unknown = [Frame::Event("novelty", json!(1)), Frame::Event("chunk", json!({ "contentNovelty": {} }))];
     fake.fail(INVOKE, 1, after_success(&[&unknown[..], &[Frame::stop(0, "COMPLETED")]].concat()));
     ok(&mut *sandbox, "true").await;
-    fake.fail(INVOKE, 1, Fault::Stream(vec![Frame::stop(0, "TIMED_OUT")]));
-    assert!(matches!(run(&mut *sandbox, "true", Env::new()).await, Ok((Ending::TimedOut, _))));
 }
 
 #[tokio::test]
@@ -257,4 +256,33 @@ async fn a_shell_whose_connection_drops_is_a_lost_sandbox() {
         fake.agentcore().hang_up.cancel();
     };
     lost(tokio::join!(shell, dropping).0);
+}
+
+#[tokio::test]
+async fn a_piped_shell_ends_with_its_script_or_its_connection_and_leaves_no_child() {
+    require!(UserNamespaces);
+    let (_fake, mut sandbox) = opened().await;
+    for (script, code) in
+        [("yes & echo $! > child; exit 3\n", 3), ("sleep 600 & echo $! > child; echo up; wait\n", 137)]
+    {
+        let ((typed, input), (output, mut screen)) = (mpsc::channel(1), mpsc::channel(100));
+        typed.send(Input::Data(script.into())).await.unwrap();
+        let kill = tokio_util::sync::CancellationToken::new();
+        let shell =
+            sandbox.shell(Shell { window: None, env: Env::new(), input }, Watcher { output, kill: kill.clone() });
+        let watching = async {
+            while screen.recv().await.is_some() {
+                if code == 137 {
+                    kill.cancel();
+                }
+            }
+        };
+        let ending = tokio::time::timeout(BRIEF, async { tokio::join!(shell, watching).0 }).await.unwrap();
+        assert!(matches!(ending, Ok(Ending::Exited(exited)) if exited == code), "{script}");
+        ok(
+            &mut *sandbox,
+            "read child < child && timeout 60 sh -c \"while test -e /proc/$child/exe; do sleep 0.1; done\"",
+        )
+        .await;
+    }
 }
