@@ -120,3 +120,13 @@ fn a_stored_preflight_is_reused_only_by_being_verified_for_this_job() {
 
     assert_eq!(spent(&preflight.derive(&job().replace("pretrain.py", "other.py"), &[]).exits(3)), (3, 0));
 }
+
+#[test]
+fn a_reviewer_whose_sandbox_broke_fails_nothing() {
+    let look = call("sandbox_run_command", json!({"command": "ls"}));
+    let without_bubblewrap = Preflight::new().env("PATH", "/nowhere");
+    let preflight = scripted(&without_bubblewrap, &[good(), done()], &[look, refuse("I could not look")]);
+    let outcome = preflight.derive(&job(), &[]).exits(3);
+    assert_eq!(codes(&outcome)[0], "NOT_REVIEWED");
+    assert_says(&outcome.verdict().summary, "the sandbox cannot be used");
+}

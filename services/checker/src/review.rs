@@ -119,8 +119,11 @@ impl Review {
         let verdict = if verdict.outcome == Outcome::Pass {
             let (library, derivation_id) = (self.checker.0.library.clone(), self.request.derivation_id.clone());
             let journal = Journal { library, derivation_id, agent: v1::Agent::Checker };
-            let opinion = self.ask(verified, &evidence(&verdict, seen), &proposal, &journal, cancel).await;
-            let verdict = after(verdict, opinion);
+            let (opinion, fault) = self.ask(verified, &evidence(&verdict, seen), &proposal, &journal, cancel).await;
+            let verdict = match (after(verdict, opinion), fault) {
+                (Verdict { outcome: Outcome::Fail(_), level, .. }, Some(fault)) => not_reviewed(level, &fault),
+                (verdict, _) => verdict,
+            };
             let word = if verdict.outcome == Outcome::Pass { "the pass stands" } else { &verdict.summary };
             journal.verdict(word).await;
             verdict
@@ -131,6 +134,7 @@ impl Review {
         Reviewed { verdict, usage: accounts::usage(self.budget.spent(), 0.0), proposal }
     }
 
+    /// The reviewer's opinion, and any failure of its sandbox.
     async fn ask(
         &self,
         verified: &Verified,
@@ -138,7 +142,7 @@ impl Review {
         proposal: &Mutex<Proposal>,
         journal: &Journal,
         cancel: &CancellationToken,
-    ) -> Result<Opinion, Stop> {
+    ) -> (Result<Opinion, Stop>, Option<String>) {
         let (id, manifest, source) = (&journal.derivation_id, &verified.preflight.manifest, verified.masked_source());
         let task = format!(
             "# The production job\n{}\n\n# The model's recipe\n{}\n\n# Every change, by the recipe and by code\n{}\n\n\
@@ -183,7 +187,7 @@ impl Review {
         let agent = Agent { model: &*model, budget: &self.budget, observer: journal, cancel };
         let opinion = agent.run(&preflight_prompts::checker(facts), &task, &tools).await;
         workbench.close().await;
-        opinion
+        (opinion, workbench.fault().map(str::to_owned))
     }
 
     async fn inspect(&self, Command { command }: Command) -> ToolOutcome<Opinion> {

@@ -9,7 +9,7 @@
     proof: '\[iter \d+\] objective=(?<loss>\S+)'
 - name: overrides
   folder: overrides
-  command: python3 -m lab.fit configs/large.json loop.horizon=750000 loop.workdir=gs://lab-runs/large
+  command: TRACKER_TOKEN=example python3 -m lab.fit configs/large.json loop.horizon=750000 loop.workdir=gs://lab-runs/large
   solution:
     set: ["loop.horizon={steps}", "loop.workdir={scratch}/run", loop.tracker=none, feed.kind=mock]
     proof: '"train/loss": (?<loss>[^}]+)'

@@ -1,6 +1,6 @@
 //! The tools that both agents have: a jailed shell, and a pause.
 
-use std::time::Duration;
+use std::{sync::OnceLock, time::Duration};
 
 use async_trait::async_trait;
 use preflight_model::{Step, ToolOutcome, Tools, as_data};
@@ -65,12 +65,13 @@ pub struct Workbench<'a> {
     owner: String,
     files: Vec<(&'static str, String)>,
     shell: Mutex<Option<Box<dyn Shell>>>,
+    fault: OnceLock<String>,
 }
 
 impl<'a> Workbench<'a> {
     /// A workbench whose workspace will hold these files.
     pub fn new(sandboxes: &'a dyn Sandboxes, owner: String, files: Vec<(&'static str, String)>) -> Self {
-        Self { sandboxes, owner, files, shell: Mutex::default() }
+        Self { sandboxes, owner, files, shell: Mutex::default(), fault: OnceLock::new() }
     }
 
     /// What the shell can do, for a prompt.
@@ -97,6 +98,11 @@ impl<'a> Workbench<'a> {
             .with("wait_seconds", "Pauses. No tool needs it: each returns only when its work is done.", wait)
     }
 
+    /// The first failure of the sandbox itself. What an agent concluded without its shell says nothing about the job.
+    pub fn fault(&self) -> Option<&str> {
+        self.fault.get().map(String::as_str)
+    }
+
     /// Ends the sandbox in order, since the process may exit next.
     pub async fn close(&self) {
         if let Some(shell) = self.shell.lock().await.take() {
@@ -108,7 +114,11 @@ impl<'a> Workbench<'a> {
         if command.trim().is_empty() {
             return Err("the command is empty".to_owned());
         }
-        let broken = |status: Status| format!("the sandbox cannot be used: {}", status.message());
+        let broken = |status: Status| {
+            let fault = format!("the sandbox cannot be used: {}", status.message());
+            self.fault.get_or_init(|| fault.clone());
+            fault + ". Any next command starts in a new workspace"
+        };
         // Held outside the slot while it runs, so that a call that fails or is dropped ends the sandbox.
         let mut slot = self.shell.lock().await;
         let mut shell = match slot.take() {
@@ -120,11 +130,12 @@ impl<'a> Workbench<'a> {
         let Ran { exit, stdout, stderr } = ran?;
         let marked = |name, text: &str| if text.is_empty() { String::new() } else { as_data(name, text) };
         Ok(Step::Continue(json!({
-            "exit_code": exit.exit_code,
-            "stdout": marked("stdout", &stdout),
-            "stderr": marked("stderr", &stderr),
-            "timed_out": exit.timed_out,
-        })))
+                   "exit_code": exit.exit_code,
+                   "stdout": marked("stdout", &stdout),
+                   "stderr": marked("stderr", &stderr),
+                   "timed_out": exit.timed_out,
+        "refused_cluster_requests": marked("refusals", &exit.refused_requests.join("\n")),
+               })))
     }
 }
 

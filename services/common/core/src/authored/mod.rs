@@ -20,11 +20,11 @@ use crate::{
     settings::{Choices, Operator},
     shape::Shape,
     stop::{Stop, shown},
-    storage::{BUCKET, SCRATCH},
+    storage::BUCKET,
     yaml,
 };
 
-const REASON: &str = "a model chose this, to run the program briefly on synthetic data";
+const REASON: &str = "a model chose this";
 const MAX_HARNESS_BYTES: usize = 16 << 10;
 
 /// What a model starts from.
@@ -126,7 +126,7 @@ pub fn recipe(source: &Source, edits: &Edits, operator: &Operator, choices: &Cho
     if let Some((key, value)) = kept.chain(given).find(|(_, value)| BUCKET.is_match(value)) {
         return Err(Refusal::at(
             key,
-            format!("`{}` names a bucket; drop it, or give it a path under {SCRATCH}", shown(value)),
+            format!("`{}` names a bucket; drop it, or give it a path under {{scratch}}", shown(value)),
         ));
     }
     if edits.harness.as_ref().is_some_and(|harness| harness.len() > MAX_HARNESS_BYTES) {

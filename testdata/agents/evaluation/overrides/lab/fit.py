@@ -1,6 +1,7 @@
 """Usage: python -m lab.fit CONFIG [section.key=value ...]"""
 
 import json
+import os
 import pathlib
 import sys
 
@@ -14,7 +15,7 @@ for override in sys.argv[2:]:
     config[section][key] = type(config[section][key])(value)
 
 net, feed, loop = config["net"], config["feed"], config["loop"]
-if loop["tracker"] != "none":
+if loop["tracker"] != "none" and not os.environ.get("TRACKER_TOKEN"):
     raise ConnectionError("the experiment tracker needs TRACKER_TOKEN; set loop.tracker=none to do without")
 model = tiny.Model(net["features"], net["stack"])
 for step in range(loop["horizon"]):
