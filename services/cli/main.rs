@@ -139,7 +139,8 @@ mod tests {
 
     #[test]
     fn every_flag_of_the_main_commands_has_its_variable_and_is_in_the_manual() {
-        let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/cli.md")).unwrap();
+        let page = |name| std::fs::read_to_string(format!("{}/docs/{name}.md", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        let manual = ["cli", "sandbox", "agentcore", "agentcore-images"].map(page).concat();
         let mut cli = Cli::command();
         cli.build();
         for name in ["derive", "check", "run", "lookup", "serve"] {
@@ -147,8 +148,7 @@ mod tests {
                 let Some(long) = flag.get_long().filter(|long| *long != "help") else { continue };
                 let variable = format!("PREFLIGHT_{}", long.replace('-', "_").to_uppercase());
                 assert_eq!(flag.get_env(), Some(variable.as_ref()));
-                let elsewhere = flag.get_help_heading().is_some_and(|heading| heading.contains("Sandbox"));
-                assert!(elsewhere || manual.contains(&format!("--{long}")), "--{long} is not in docs/cli.md");
+                assert!(manual.contains(&format!("--{long}")), "--{long} is not in the manual");
             }
         }
     }
