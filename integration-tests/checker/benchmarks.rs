@@ -61,17 +61,19 @@ fn time_to_a_verdict_against_the_baseline_and_the_floor() {
     let hosts = cluster.add_pool(&Pool::tpu("a", V5E, &topology)).len();
     let (preflight, source) = (Preflight::new().on(&cluster), source_on(V5E, &topology));
     let manifest = preflight.derive(&source, &["--level", "static"]).exits(0).derivation().preflight.unwrap().manifest;
-    let job =
-        preflight_core::yaml::read(&manifest).unwrap().into_iter().find(|object| object["kind"] == "Job").unwrap();
+    let mut dependents = preflight_core::yaml::read(&manifest).unwrap();
+    let job = dependents.pop().unwrap();
     let name = format!("job/{}", job["metadata"]["name"].as_str().unwrap());
     let with_manifest = |verb| cluster.try_kubectl(&[verb, "-f", "-"], &manifest).unwrap();
 
     let floor = || {
+        // Its pods cannot start without their ConfigMap.
+        cluster.apply(&preflight_core::yaml::write(&dependents));
         let (before, began) = (cluster.pods_run().len(), Instant::now());
         cluster.post(&format!("/apis/batch/v1/namespaces/{}/jobs", cluster.namespace()), job.clone());
         let ends = || cluster.pods_run().split_off(before).iter().filter_map(|pod| pod.ended).collect::<Vec<_>>();
         eventually("every pod ends", || ends().len() == hosts);
-        cluster.kubectl(&["delete", &name]);
+        with_manifest("delete");
         ends().into_iter().max().unwrap() - began
     };
     let baseline = || {
