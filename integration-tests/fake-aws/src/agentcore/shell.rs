@@ -60,6 +60,8 @@ async fn converse(world: &World, vm: &Vm, id: &str, connection: TokioIo<hyper::u
     let mut child = {
         let terminal = || ioctl_tiocgptpeer(&master, flags).unwrap();
         let mut command = vm.command();
+        // Tests that run in the background ignore SIGINT, and a VM inherits no such thing.
+        command.args(["env", "--default-signal"]);
         command.args(["setsid", "--ctty", "--wait", "/bin/bash", "--norc", "-i"]).env("TERM", "xterm-256color");
         command.stdin(terminal()).stdout(terminal()).stderr(terminal()).spawn().unwrap()
     };
