@@ -168,12 +168,17 @@ impl Submitted {
 
 /// Deletes these very objects, and says whether all went.
 pub(crate) async fn remove(namespace: &Namespace, objects: &[DynamicObject]) -> bool {
+    try_remove(namespace, objects).await.is_ok()
+}
+
+/// Tries to delete every one of them, and returns the first failure.
+pub(crate) async fn try_remove(namespace: &Namespace, objects: &[DynamicObject]) -> kube::Result<()> {
     let deletions = objects.iter().map(async |object| {
         let name = object.name_any();
         let deleted = api::delete(&namespace.api_of(object), &name, object.uid()).await;
-        deleted.inspect_err(|error| tracing::warn!(name, error = api::explain(error), "could not delete")).is_ok()
+        deleted.inspect_err(|error| tracing::warn!(name, error = api::explain(error), "could not delete"))
     });
-    join_all(deletions).await.into_iter().all(|deleted| deleted)
+    join_all(deletions).await.into_iter().collect()
 }
 
 #[cfg(test)]

@@ -81,7 +81,8 @@ fn orphans(workloads: &[DynamicObject], dependents: &[DynamicObject], now: Times
 pub(crate) async fn cancel(namespace: &Namespace, derivation_id: &str) -> kube::Result<()> {
     let selector = format!("{MADE_FOR}={}", objects::digest(derivation_id));
     let found = list(namespace, &[&WORKLOADS[..], &DEPENDENTS].concat(), &selector).await?;
-    submit::remove(namespace, &found).await;
+    // A queued workload has no pods, so their absence does not show that it went.
+    submit::try_remove(namespace, &found).await?;
 
     let runs: Vec<_> = found.iter().filter_map(|object| object.labels().get(labels::RUN).cloned()).collect();
     let (pods, params) =
@@ -97,6 +98,8 @@ pub(crate) async fn cancel(namespace: &Namespace, derivation_id: &str) -> kube::
 
 #[cfg(test)]
 mod tests {
+    use http::{Method, Request, Response};
+    use kube::client::Body;
     use serde_json::json;
 
     use super::*;
@@ -110,6 +113,27 @@ mod tests {
             "labels": {labels::RUN: run}, "annotations": {LIFETIME: "1000"},
         });
         serde_json::from_value(json!({"metadata": metadata})).unwrap()
+    }
+
+    /// Cancels a Job that has no pods yet, and whose deletion gets this status.
+    async fn cancel_queued(deletion: u16) -> kube::Result<()> {
+        let server = tower::service_fn(move |request: Request<Body>| {
+            let (code, body) = if request.method() == Method::DELETE {
+                (deletion, json!({"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": deletion}))
+            } else {
+                let is_jobs = request.uri().path() == "/apis/batch/v1/namespaces/test/jobs";
+                let items = Vec::from_iter(is_jobs.then(|| object("queued", 5, false)));
+                (200, json!({"apiVersion": "v1", "kind": "List", "metadata": {}, "items": items}))
+            };
+            std::future::ready(Response::builder().status(code).body(Body::from(body.to_string().into_bytes())))
+        });
+        cancel(&Namespace { client: kube::Client::new(server, "test"), name: "test".to_owned() }, "derivation").await
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_queued_workload_that_cannot_be_deleted_is_not_reported_as_cancelled() {
+        assert_eq!(api::status_of(&cancel_queued(403).await.unwrap_err()), Some(403));
+        cancel_queued(404).await.unwrap();
     }
 
     #[test]
