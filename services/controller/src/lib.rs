@@ -1,0 +1,1 @@
+//! The controller: watches jobs, gates them in Kueue, and monitors the cluster.
