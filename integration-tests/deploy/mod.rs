@@ -5,7 +5,7 @@ use preflight_testbed::{Cluster, Host, Options, Pool, Script, process::eventuall
 
 use crate::support::{Preflight, repository, testdata};
 
-const CHECKER: &str = "system:serviceaccount:preflight:checker";
+const CHECKER: &str = "system:serviceaccount:preflight-system:preflight-checker";
 
 #[test]
 fn the_checkers_account_suffices_for_hardware_runs_and_reaches_little_else() {
@@ -17,7 +17,8 @@ fn the_checkers_account_suffices_for_hardware_runs_and_reaches_little_else() {
         cluster.try_kubectl(&question.split(' ').collect::<Vec<_>>(), "").is_ok()
     };
     eventually("the roles are in force", || may("create jobs") && may("list nodes"));
-    let preflight = Preflight::new().env("PREFLIGHT_KUBECONFIG", cluster.kubeconfig_of("preflight", "checker"));
+    let preflight =
+        Preflight::new().env("PREFLIGHT_KUBECONFIG", cluster.kubeconfig_of("preflight-system", "preflight-checker"));
     let source = testdata("maxtext-jobset.yaml");
 
     // A failure makes the checker delete pods that still run.
@@ -37,7 +38,7 @@ fn the_checkers_account_suffices_for_hardware_runs_and_reaches_little_else() {
         "get secrets",
         "create pods --subresource=exec",
         "create jobs --namespace=default",
-        "get configmaps --namespace=preflight",
+        "get configmaps --namespace=preflight-system",
         "get pods --subresource=log --namespace=default",
         "delete pods --namespace=default",
         "patch nodes",

@@ -1,9 +1,3 @@
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: checker
-  namespace: preflight
----
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -49,7 +43,7 @@ metadata:
   namespace: test-preflight
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: preflight-checker}
 subjects:
-  - {kind: ServiceAccount, name: checker, namespace: preflight}
+  - {kind: ServiceAccount, name: preflight-checker, namespace: preflight-system}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -68,7 +62,11 @@ rules:
   # this rule the checker still works, but may hold part of such a slice until --start-timeout.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list]
+    verbs: [list, watch]
+  # To give an idle slice back as soon as queued work wants it.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -76,4 +74,4 @@ metadata:
   name: preflight-checker
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: preflight-checker}
 subjects:
-  - {kind: ServiceAccount, name: checker, namespace: preflight}
+  - {kind: ServiceAccount, name: preflight-checker, namespace: preflight-system}
