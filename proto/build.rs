@@ -15,16 +15,19 @@ fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("descriptors.bin"), &encoded)?;
 
-    let mut repeatable = Vec::new();
+    let (mut methods, mut repeatable) = (Vec::new(), Vec::new());
     for file in &descriptors.file {
         for service in &file.service {
             let marked = service.method.iter().filter(|method| {
                 let level = method.options.as_ref().and_then(|options| options.idempotency_level);
                 level.is_some_and(|level| level != 0) && !method.client_streaming()
             });
-            repeatable.extend(marked.map(|method| format!("/{}.{}/{}", file.package(), service.name(), method.name())));
+            let path = |method: &str| format!("/{}.{}/{method}", file.package(), service.name());
+            methods.extend(service.method.iter().map(|method| path(method.name())));
+            repeatable.extend(marked.map(|method| path(method.name())));
         }
     }
+    fs::write(out.join("methods.rs"), format!("&{methods:?}"))?;
     fs::write(out.join("repeatable.rs"), format!("&{repeatable:?}"))?;
 
     tonic_prost_build::configure()

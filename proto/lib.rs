@@ -10,5 +10,8 @@ pub mod v1 {
 /// The encoded `FileDescriptorSet` of every contract, for server reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
+/// The path of every call, as `/preflight.v1.Service/Method`.
+pub const METHODS: &[&str] = include!(concat!(env!("OUT_DIR"), "/methods.rs"));
+
 /// The paths of the calls that a contract marks, with `idempotency_level`, as safe to send again.
 pub const REPEATABLE: &[&str] = include!(concat!(env!("OUT_DIR"), "/repeatable.rs"));

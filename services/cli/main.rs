@@ -10,20 +10,21 @@ mod judge;
 mod live;
 mod sandbox;
 mod signals;
+mod telemetry;
 mod terminal;
 mod token;
 mod wiring;
 
-use std::{env, process::ExitCode};
+use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use tokio::runtime;
-use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use crate::{
     commands::{derivations, derive, library, lookup, serve},
     failure::{Failure, Result},
     flags::Globals,
+    telemetry::Telemetry,
 };
 
 /// Derives a smoke test of one slice from a production training job, and verifies it.
@@ -99,7 +100,10 @@ fn main() -> ExitCode {
 
 fn run(Cli { command, globals }: &Cli) -> Result {
     let serving = matches!(command, Command::Serve(_));
-    start_logging(serving)?;
+    let telemetry = match command {
+        Command::Serve(args) => Telemetry::of_service(&args.telemetry)?,
+        _ => Telemetry::of_command()?,
+    };
     // Worker threads pay off only where many hosts or callers are served at once.
     let busy = serving || globals.cluster.given().is_some();
     let mut builder = if busy { runtime::Builder::new_multi_thread() } else { runtime::Builder::new_current_thread() };
@@ -115,20 +119,8 @@ fn run(Cli { command, globals }: &Cli) -> Result {
         Command::Judge(args) => Ok(judge::run(args)),
         Command::Sandbox(args) => runtime.block_on(sandbox::run(args, globals)),
     };
-    runtime.shutdown_background();
+    telemetry.finish(runtime);
     result
-}
-
-fn start_logging(serving: bool) -> Result<()> {
-    let default = if serving { "preflight=info" } else { "preflight=warn" };
-    let filter = env::var("PREFLIGHT_LOG").as_deref().unwrap_or(default).parse::<Targets>();
-    let filter = filter.map_err(|error| Failure::usage(format!("PREFLIGHT_LOG: {error}")))?;
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_ansi(console::colors_enabled_stderr())
-        .log_internal_errors(false);
-    tracing_subscriber::registry().with(filter).with(lines).with(serving.then(preflight_rpc::trace::layer)).init();
-    Ok(())
 }
 
 #[cfg(test)]

@@ -7,7 +7,9 @@ use preflight_core::{
     expectation::Expectation,
     verdict::{Outcome, Verdict},
 };
-use preflight_judge::{Host, HostState, Observations, Phase, chip_seconds, hosts, step_seconds};
+use preflight_judge::{
+    Host, HostState, Observations, Phase, Timeline, chip_seconds, hosts, observations::Millis, step_seconds,
+};
 use preflight_proto::v1;
 use preflight_rpc::convert;
 
@@ -34,7 +36,18 @@ pub(crate) fn progress(phase: v1::Phase, detail: String, seen: &Observations, ex
     let gang: u32 = expected.roles.iter().filter(|role| role.chips > 0).map(|role| role.pods).sum();
     let known = hosts(seen, expected).into_iter().filter(|host| host.chips > 0).map(|host| state(host.state));
     let hosts = known.chain(std::iter::repeat(v1::HostState::Pending)).take(gang as usize).map(i32::from).collect();
-    v1::Progress { phase: phase.into(), detail, hosts, chip_seconds: chip_seconds(seen, expected) }
+    let timeline = (seen.queued_at > 0).then(|| timeline(seen, expected));
+    v1::Progress { phase: phase.into(), detail, hosts, chip_seconds: chip_seconds(seen, expected), timeline }
+}
+
+fn time(at: Millis) -> pbjson_types::Timestamp {
+    convert::timestamp(jiff::Timestamp::from_millisecond(at.cast_signed()).unwrap_or_default())
+}
+
+fn timeline(seen: &Observations, expected: &Expectation) -> v1::Timeline {
+    let Timeline { queued_at, bound_at, started_at } = preflight_judge::timeline(seen, expected);
+    let [queue_time, start_time, run_time] = [Some(queued_at), bound_at, started_at].map(|at| at.map(time));
+    v1::Timeline { queue_time, start_time, run_time, decide_time: None }
 }
 
 /// A hardware verdict, with what each pod of its run came to.
@@ -50,10 +63,23 @@ pub fn verdict_with_hosts(verdict: &Verdict, seen: &Observations, expected: &Exp
             HostState::Starting | HostState::Running => v1::HostState::Stopped,
             other => state(other),
         };
-        let Host { pod, node, exit_code, devices, step_seconds, .. } = host;
-        v1::Host { pod, node, state: state.into(), exit_code, devices: convert::count(devices), step_seconds }
+        v1::Host {
+            pod: host.pod,
+            node: host.node,
+            state: state.into(),
+            exit_code: host.exit_code,
+            devices: convert::count(host.devices),
+            step_seconds: host.step_seconds,
+            bind_time: host.bound_at.map(time),
+            start_time: host.started_at.map(time),
+            end_time: host.ended_at.map(time),
+        }
     };
-    v1::Verdict { hosts: hosts(seen, expected).into_iter().map(host).collect(), ..convert::verdict(verdict) }
+    v1::Verdict {
+        hosts: hosts(seen, expected).into_iter().map(host).collect(),
+        timeline: Some(v1::Timeline { decide_time: Some(time(seen.now)), ..timeline(seen, expected) }),
+        ..convert::verdict(verdict)
+    }
 }
 
 /// What the library keeps of a run, less its names.

@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use preflight_agent::{Agents, Command, Filing, Journal, Workbench, accounts, inspected, inspection, show};
+use preflight_agent::{Agents, Command, Filing, Journal, Measured, Workbench, accounts, inspected, inspection, show};
 use preflight_core::{
     Verified,
     mask::mask,
@@ -24,6 +24,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status};
+use tracing::Instrument;
 
 use crate::Checker;
 
@@ -183,9 +184,10 @@ impl Review {
         let operator = &self.checker.0.operator;
         let facts =
             Facts { namespace: &operator.namespace, service_account: &operator.service_account, sandbox: &sandbox };
-        let model = self.agents.models.checker(id);
-        let agent = Agent { model: &*model, budget: &self.budget, observer: journal, cancel };
-        let opinion = agent.run(&preflight_prompts::checker(facts), &task, &tools).await;
+        let model = Measured::checker(&self.agents.models, id);
+        let agent = Agent { model: &model, budget: &self.budget, observer: journal, cancel };
+        let opinion =
+            agent.run(&preflight_prompts::checker(facts), &task, &tools).instrument(model.conversation()).await;
         workbench.close().await;
         (opinion, workbench.fault().map(str::to_owned))
     }

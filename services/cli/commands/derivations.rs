@@ -3,8 +3,8 @@
 use std::process::ExitCode;
 
 use preflight_proto::v1::{
-    CancelDerivationRequest, GetDerivationRequest, ListDerivationsRequest, ListDerivationsResponse, ListEventsRequest,
-    ListEventsResponse,
+    CancelDerivationRequest, GetDerivationRequest, GetDerivationResponse, ListDerivationsRequest,
+    ListDerivationsResponse, ListEventsRequest, ListEventsResponse,
 };
 
 use crate::{
@@ -35,8 +35,7 @@ pub async fn run(command: &Command, globals: &Globals) -> Result {
     match command {
         Command::List { limit } => list(*limit, globals).await?,
         Command::Show { id } => {
-            let mut generator = wiring::generator(globals, ClusterUse::None).await?;
-            let found = generator.get_derivation(GetDerivationRequest { id: id.clone() }).await?.into_inner();
+            let found = get(id, false, globals).await?;
             terminal::print_derivation(&found.derivation.unwrap_or_default(), globals.output, Detail::Everything)?;
         }
         Command::Events { id } => events(id, globals).await?,
@@ -48,6 +47,11 @@ pub async fn run(command: &Command, globals: &Globals) -> Result {
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+async fn get(id: &str, with_details: bool, globals: &Globals) -> Result<GetDerivationResponse> {
+    let mut generator = wiring::generator(globals, ClusterUse::None).await?;
+    Ok(generator.get_derivation(GetDerivationRequest { id: id.to_owned(), with_details }).await?.into_inner())
 }
 
 async fn list(limit: u32, globals: &Globals) -> Result<()> {

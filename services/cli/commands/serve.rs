@@ -14,7 +14,9 @@ use crate::{
     agents::AgentFlags,
     failure::{Failure, Result},
     flags::{self, Globals, ReuseFlags, RuleFlags, TimeoutFlags},
-    input, signals, terminal, token, wiring,
+    input, signals,
+    telemetry::TelemetryFlags,
+    terminal, token, wiring,
 };
 
 /// How long callers get to read their last answers once the chips are released.
@@ -54,6 +56,8 @@ pub struct Args {
     timeouts: TimeoutFlags,
     #[command(flatten)]
     agents: AgentFlags,
+    #[command(flatten)]
+    pub telemetry: TelemetryFlags,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -180,6 +184,7 @@ pub async fn run(args: &Args, globals: &Globals) -> Result {
     args.validate(globals, &credentials)?;
     let Roles { public, checker, generator, executor } = assemble(args, globals, &credentials).await?;
     let interruption = signals::interruption()?;
+    args.telemetry.serve_metrics().await?;
 
     let mut server = Server::bind(args.listen, credentials.token, args.identity()?).map_err(|error| match error {
         ServerError::Tls(_) => Failure::usage(error),
@@ -225,6 +230,6 @@ fn announce(args: &Args, globals: &Globals, address: SocketAddr, token_file: &st
     terminal::note(&format!("Serving {} on {scheme}://{address}", roles.join(", ")));
 }
 
-fn address(text: &str) -> std::result::Result<SocketAddr, &'static str> {
+pub fn address(text: &str) -> std::result::Result<SocketAddr, &'static str> {
     text.replacen("localhost:", "127.0.0.1:", 1).parse().map_err(|_| "expected IP:PORT, such as 127.0.0.1:50051")
 }

@@ -18,6 +18,7 @@ use self::report::Detail;
 use crate::{
     failure::{self, Failure, Result},
     flags::Format,
+    telemetry::logs,
 };
 
 /// Whether someone is watching standard error.
@@ -55,10 +56,16 @@ pub fn print_derivation(derivation: &Derivation, format: Format, detail: Detail)
 }
 
 pub fn note(text: &str) {
+    if logs::are_json() {
+        return tracing::info!("{text}");
+    }
     tell(Page::default().text(0, &Style::new(), text));
 }
 
 pub fn error(text: &str) {
+    if logs::are_json() {
+        return tracing::error!("{text}");
+    }
     tell(Page::default().labelled(0, ("error: ", &Style::new().red().bold()), text));
 }
 

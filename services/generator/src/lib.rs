@@ -6,6 +6,7 @@
 
 mod agent;
 mod check;
+mod details;
 mod learned;
 mod lookup;
 mod plan;

@@ -25,6 +25,8 @@ const MAX_REQUEST_ID_BYTES: usize = 256;
 pub(crate) struct Plan {
     /// All that is known before any check. It has a verdict only if there is nothing to check.
     pub derivation: Derivation,
+    /// With credentials masked.
+    pub source_manifest: String,
     /// Lacks the derivation's id.
     pub check: Option<CheckRequest>,
     /// To be added to the checker's verdict.
@@ -80,13 +82,19 @@ impl Generator {
         self.apply(settings.choices, move |operator, choices| {
             let source = Source::read(&check.source_manifest, settings.workload.as_deref())?;
             let derivation = Derivation { source: source.title(), level: check.level, ..Default::default() };
-            let mut plan = Plan { derivation, check: Some(check.clone()), notes: Vec::new(), unknown: None };
+            let mut plan = Plan {
+                derivation,
+                source_manifest: source.manifest(),
+                check: Some(check.clone()),
+                notes: Vec::new(),
+                unknown: None,
+            };
             plan.choose_candidate(&source, &origin, operator, choices)?;
             if needs_recipe(&plan.derivation)
                 || matches!(origin, Origin::Caller(_)) && plan.derivation.preflight.is_none()
             {
                 plan.unknown = authored::brief(&source, operator, choices)?.map(|brief| Unknown {
-                    source: source.manifest(),
+                    source: plan.source_manifest.clone(),
                     brief,
                     request: check.clone(),
                     learned: None,

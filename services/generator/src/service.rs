@@ -30,8 +30,10 @@ impl GeneratorService for Generator {
     }
 
     async fn get_derivation(&self, request: Request<GetDerivationRequest>) -> Reply<GetDerivationResponse> {
-        let (derivation, _) = self.current(&request.into_inner().id).await?;
-        Ok(Response::new(GetDerivationResponse { derivation: Some(derivation) }))
+        let GetDerivationRequest { id, with_details } = request.into_inner();
+        let (derivation, _) = self.current(&id).await?;
+        let details = if with_details { Some(self.details(&derivation).await?) } else { None };
+        Ok(Response::new(GetDerivationResponse { derivation: Some(derivation), details }))
     }
 
     async fn watch_derivation(&self, request: Request<WatchDerivationRequest>) -> Reply<Self::WatchDerivationStream> {

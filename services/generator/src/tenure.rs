@@ -119,6 +119,7 @@ impl Tenure {
             derivation: Some(Derivation { verdict: None, ..self.plan.derivation.clone() }),
             request_digest: self.request_digest.clone(),
             lease: Some(self.lease.clone()),
+            source_manifest: self.plan.source_manifest.clone(),
         };
         Ok(self.generator.library.clone().open_derivation(request).await?.into_inner().record.unwrap_or_default())
     }

@@ -100,11 +100,15 @@ impl LibraryService for Library {
     }
 
     async fn open_derivation(&self, request: Request<OpenDerivationRequest>) -> Reply<OpenDerivationResponse> {
-        let OpenDerivationRequest { derivation, request_digest, lease } = request.into_inner();
+        let OpenDerivationRequest { derivation, request_digest, lease, source_manifest } = request.into_inner();
         let derivation = derivation.filter(|derivation| !derivation.id.is_empty()).ok_or_else(|| lacks("id"))?;
         let claim = Claim::read(lease).ok_or_else(|| lacks("lease"))?;
-        let offered =
-            Record { derivation: Some(derivation), request_digest: request_digest.clone(), ..Record::default() };
+        let offered = Record {
+            derivation: Some(derivation),
+            request_digest: request_digest.clone(),
+            source_manifest,
+            ..Record::default()
+        };
         let mut record = self.store.insert_record(claim.grant(offered, Timestamp::now())).await.map_err(failed)?.record;
         if record.request_digest != request_digest {
             return Err(Status::already_exists("this request_id was already used for another request; use a new one"));

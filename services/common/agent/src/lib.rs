@@ -3,6 +3,7 @@
 pub mod accounts;
 mod filing;
 mod journal;
+mod measured;
 pub mod show;
 mod workbench;
 
@@ -10,6 +11,7 @@ use std::{fmt, sync::Arc};
 
 pub use filing::Filing;
 pub use journal::Journal;
+pub use measured::Measured;
 use preflight_model::{Limits, Models};
 pub use workbench::{Command, Ran, Sandboxes, Shell, Workbench, inspected, inspection};
 

@@ -5,7 +5,8 @@ use preflight_core::expectation::{Duty, Expectation};
 use crate::{
     Observations,
     log::Force,
-    pods::{Member, members},
+    observations::Millis,
+    pods::{Member, latest, members},
     proof,
 };
 
@@ -26,6 +27,12 @@ pub struct Host {
     pub devices: u32,
     /// The time of its last step.
     pub step_seconds: Option<f64>,
+    /// When it got its node.
+    pub bound_at: Option<Millis>,
+    /// When its last container started.
+    pub started_at: Option<Millis>,
+    /// When it ended.
+    pub ended_at: Option<Millis>,
 }
 
 /// The state of one pod.
@@ -80,6 +87,9 @@ fn host(member: Member<'_>) -> Host {
         exit_code: bad_code.or(done.then_some(0)),
         devices: proof::evidence(member).fold(0, |sum, line| sum.saturating_add(line.local_devices)),
         step_seconds: last_step(member),
+        bound_at: pod.bound_at,
+        started_at: member.started_at(),
+        ended_at: latest(workers().map(|container| Some(container?.exit.as_ref()?.remark.at))).or(pod.released_at),
     }
 }
 

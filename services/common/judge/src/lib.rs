@@ -18,6 +18,7 @@ mod proof;
 mod scanner;
 mod shrinking;
 mod signatures;
+mod timeline;
 mod waiting;
 mod warnings;
 
@@ -27,3 +28,4 @@ pub use hosts::{Host, HostState, chip_seconds, hosts, step_seconds};
 pub use observations::Observations;
 pub use pods::trainers_have_ended;
 pub use scanner::{Rules, Scanner};
+pub use timeline::{Timeline, timeline};

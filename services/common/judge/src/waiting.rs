@@ -6,12 +6,13 @@ use preflight_core::expectation::{Expectation, Role};
 use regex::bytes::Regex;
 
 use crate::{
-    Cause, Observations, Phase,
+    Cause, Observations, Phase, Timeline,
     fault::Fault,
     log::Force,
     observations::{Millis, Pod},
-    pods::{Member, latest, members, trainers_ended_at},
+    pods::{Member, members, trainers_ended_at},
     signatures::{NOTICES, NoticeRule, pattern},
+    timeline,
 };
 
 /// How long servers may hold their chips, once the trainers have ended, for a log that is still being read. An API
@@ -30,9 +31,8 @@ pub(crate) struct Obstacle {
 
 /// The phase that the run is in, and when that phase's time is up.
 pub(crate) fn phase(seen: &Observations, expected: &Expectation) -> (Phase, Millis) {
-    let on_chips = members(seen, expected).filter(|member| member.role.chips > 0);
-    let started_at = latest(members(seen, expected).map(Member::started_at)).filter(|_| missing(seen, expected) == 0);
-    match (started_at, on_chips.filter_map(|member| member.pod.bound_at).min()) {
+    let Timeline { bound_at, started_at, .. } = timeline(seen, expected);
+    match (started_at, bound_at) {
         (Some(started_at), _) => {
             let serves_on_chips = |member: Member<'_>| member.role.chips > 0 && member.trainers().next().is_none();
             let idle_at = trainers_ended_at(seen, expected).filter(|_| members(seen, expected).any(serves_on_chips));

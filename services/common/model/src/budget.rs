@@ -80,7 +80,8 @@ pub struct Price {
 }
 
 impl Price {
-    fn of(self, tokens: Tokens) -> f64 {
+    /// What these tokens cost, in dollars.
+    pub fn of(self, tokens: Tokens) -> f64 {
         (tokens.input as f64 * self.input + tokens.output as f64 * self.output) / 1e6
     }
 }

@@ -4,6 +4,7 @@ use futures::{FutureExt, future::BoxFuture};
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
+use tracing::Instrument;
 
 use crate::{ToolCall, ToolSpec};
 
@@ -69,11 +70,21 @@ impl<'a, T: Send + 'a> Tools<'a, T> {
             let names: Vec<&str> = self.names().collect();
             return Err(format!("there is no tool named {:?}; the tools are {}", call.name, names.join(", ")));
         };
-        match &call.arguments {
-            Value::Null => handler(json!({})).await,
-            Value::Object(_) => handler(call.arguments.clone()).await,
-            _ => Err("bad arguments: expected one whole JSON object".into()),
-        }
+        let arguments = match &call.arguments {
+            Value::Null => json!({}),
+            Value::Object(_) => call.arguments.clone(),
+            _ => return Err("bad arguments: expected one whole JSON object".into()),
+        };
+        let span = tracing::info_span!(
+            "execute_tool",
+            otel.name = format!("execute_tool {}", call.name),
+            otel.status_code = tracing::field::Empty,
+            gen_ai.operation.name = "execute_tool",
+            gen_ai.tool.name = call.name,
+        );
+        let outcome = handler(arguments).instrument(span.clone()).await;
+        span.record("otel.status_code", outcome.is_err().then_some("error"));
+        outcome
     }
 }
 

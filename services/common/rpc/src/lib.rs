@@ -15,6 +15,8 @@ mod channel;
 pub mod convert;
 mod deadline;
 pub mod ending;
+pub mod metrics;
+mod observe;
 mod remote;
 mod retry;
 mod server;

@@ -17,9 +17,8 @@ use tonic::{
 use tonic_health::ServingStatus;
 use tonic_reflection::pb::{v1, v1alpha};
 use tower::{Service, ServiceExt, service_fn};
-use tracing::Instrument;
 
-use crate::{Channel, MAX_MESSAGE_BYTES, Reply, Request, Response, Token, channel::Transport, status, trace};
+use crate::{Channel, MAX_MESSAGE_BYTES, Reply, Request, Response, Token, channel::Transport, observe, status};
 
 /// Probes carry no token, and reflection tells only what the published contracts do.
 const OPEN_TO_ALL: [&str; 2] = ["/grpc.health.v1.Health/", "/grpc.reflection."];
@@ -68,9 +67,7 @@ impl Services {
 }
 
 fn dispatch(routes: &Routes, request: Request) -> Reply {
-    let span = trace::serving(&request);
-    let reply = routes.clone().oneshot(request).map_err(|never| match never {});
-    Box::pin(reply.instrument(span))
+    observe::call(request, |request| Box::pin(routes.clone().oneshot(request).map_err(|never| match never {})))
 }
 
 /// Why a port cannot be served.

@@ -119,11 +119,11 @@ async fn an_expired_deadline_ends_the_call_and_is_not_retried() {
 
 #[tokio::test]
 async fn a_call_is_served_in_its_callers_trace() {
-    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(preflight_rpc::trace::layer()))
-        .unwrap();
+    let layer = preflight_rpc::trace::Tracing::unexported().layer();
+    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(layer)).unwrap();
     let (service, services) = Answering::with(Some(Code::NotFound));
     for channel in [connect(&serve(services.clone()), "secret"), services.into_channel()] {
-        let span = tracing::info_span!("caller");
+        let span = tracing::info_span!(target: "preflight", "caller");
         get(&channel).instrument(span.clone()).await;
         assert_ne!(trace_id(&span), "0".repeat(32));
         assert_eq!(service.take(), [trace_id(&span)]);

@@ -12,7 +12,7 @@ mod turns;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use preflight_agent::{Agents, Journal, Workbench, accounts, show};
+use preflight_agent::{Agents, Journal, Measured, Workbench, accounts, show};
 use preflight_core::{mask::mask, verdict::Finding};
 use preflight_model::{Agent, Budget, Event, Observer, Spent, Stop};
 use preflight_prompts::Facts;
@@ -20,6 +20,7 @@ use preflight_proto::v1::{self, Derivation, Level, Phase, Progress, State};
 use preflight_rpc::{convert, ending};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 pub(crate) use turns::Turns;
 
 use self::handoff::{Handoff, passed};
@@ -190,10 +191,10 @@ impl<'a> Work<'a> {
         let operator = &self.generator.config.operator;
         let facts =
             Facts { namespace: &operator.namespace, service_account: &operator.service_account, sandbox: &sandbox };
-        let model = agents.models.generator(&self.blank.id);
-        let agent = Agent { model: &*model, budget: &self.budget, observer: self, cancel: &self.hush };
+        let model = Measured::generator(&agents.models, &self.blank.id);
+        let agent = Agent { model: &model, budget: &self.budget, observer: self, cancel: &self.hush };
         let (prompt, task) = (preflight_prompts::generator(facts, &agents.policy), self.task().await);
-        let ended = agent.run(&prompt, &task, &self.tools(&workbench)).await;
+        let ended = agent.run(&prompt, &task, &self.tools(&workbench)).instrument(model.conversation()).await;
         workbench.close().await;
         ended
     }

@@ -1,6 +1,6 @@
 //! Serves the requests of one open sandbox, in order.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
 use preflight_proto::v1::{
@@ -17,6 +17,7 @@ use tonic::{Status, Streaming};
 use super::{
     capture::Capture,
     limits::{self, FILE_PART_BYTES, MAX_FILE_BYTES},
+    metrics,
 };
 use crate::{
     Settings,
@@ -108,7 +109,7 @@ impl<'a> Conversation<'a> {
         }
     }
 
-    #[tracing::instrument(name = "sandbox command", skip_all, fields(exit_code))]
+    #[tracing::instrument(name = "sandbox command", skip_all, fields(process.exit.code))]
     async fn run(&mut self, sandbox: &mut dyn Sandbox, request: SandboxCommand) -> Result<(), Error> {
         let (command, cap) = limits::command(request, &self.env, self.settings)?;
         let (watcher, mut output, kill) = watcher();
@@ -138,9 +139,11 @@ impl<'a> Conversation<'a> {
                 }
             }
         };
+        let began = Instant::now();
         let (ending, ()) = tokio::join!(running, relaying);
+        metrics::count_command(&ending, began.elapsed());
         let mut exit = self.exit(ending?);
-        tracing::Span::current().record("exit_code", exit.exit_code);
+        tracing::Span::current().record("process.exit.code", exit.exit_code);
 
         (exit.stdout_bytes, exit.stderr_bytes) = (stdout.raw_bytes, stderr.raw_bytes);
         let ((stdout, stdout_cut), (stderr, stderr_cut)) = (stdout.finish(), stderr.finish());

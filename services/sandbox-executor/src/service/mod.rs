@@ -3,6 +3,7 @@
 mod capture;
 mod conversation;
 pub mod limits;
+mod metrics;
 
 use std::{sync::Arc, time::Duration};
 
@@ -49,6 +50,7 @@ impl Executor {
     pub fn new(settings: Settings, cluster: Option<kube::Client>, namespace: impl Into<String>) -> Self {
         let slots = Arc::new(Semaphore::new(settings.max_sandboxes as usize));
         let context = Context { settings: Arc::new(settings), namespace: namespace.into() };
+        metrics::OPEN.hold([context.settings.sandbox.name], 0);
         let backend = (context.settings.sandbox.build)(context.clone()).into();
         Self { context, cluster, backend, slots, streams: TaskTracker::new() }
     }
@@ -95,7 +97,9 @@ impl Executor {
         let id = new_id();
         let proxy = (entry.capabilities.cluster_access)
             .then(|| Proxy::new(self.cluster.clone(), self.context.namespace.clone(), id.clone()));
-        let mut sandbox = self.backend.open(Spec { id: id.clone(), proxy: proxy.clone() }).await?;
+        let opening = tracing::info_span!("sandbox start", preflight.sandbox.backend = entry.name);
+        let mut sandbox = self.backend.open(Spec { id: id.clone(), proxy: proxy.clone() }).instrument(opening).await?;
+        let _open = metrics::OPEN.hold([entry.name], 1);
         tracing::info!(target: AUDIT, sandbox = id, owner, backend = entry.name, "sandbox opened");
         entry.warning.inspect(|warning| tracing::warn!("{warning}"));
         let opened = SandboxOpened {

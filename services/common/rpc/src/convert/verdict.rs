@@ -40,5 +40,6 @@ pub fn verdict(verdict: &Verdict) -> v1::Verdict {
         findings: verdict.findings.iter().map(finding).collect(),
         hosts: Vec::new(),
         not_covered: verdict.not_covered.clone(),
+        timeline: None,
     }
 }
