@@ -8,11 +8,12 @@ use std::{
 
 use clap::Args;
 use preflight_core::{Refusal, yaml};
+use preflight_live::Kinds;
 
 use crate::{
     cluster::{self, ClusterFlags},
     failure::{Failure, Result},
-    flags, live,
+    flags,
 };
 
 /// Which workload of a source is meant.
@@ -62,10 +63,22 @@ impl Source {
                     ))
                 })?;
                 let namespace = flags.source_namespace.as_deref().unwrap_or(client.default_namespace());
-                live::bundle(&client, namespace, &kind, &name).await
+                fetch(&client, namespace, &kind, &name).await
             }
         }
     }
+}
+
+/// A workload and what it refers to, read with the user's own rights.
+async fn fetch(client: &kube::Client, namespace: &str, kind: &str, name: &str) -> Result<String> {
+    let kinds = Kinds::discover(client).await.map_err(Failure::unable)?;
+    let served = kinds.called(kind).ok_or_else(|| {
+        Failure::usage(format!("{kind}/{name}: there is no such file, and the cluster has no kind {kind}"))
+    })?;
+    let workload = served.get(namespace, name).await.map_err(Failure::unable)?.ok_or_else(|| {
+        Failure::usage(format!("{kind}/{name} is not in namespace {namespace}; --source-namespace names another"))
+    })?;
+    Ok(yaml::write(&kinds.bundle(workload).await.map_err(Failure::unable)?))
 }
 
 pub fn is_stdin(path: &Path) -> bool {

@@ -7,7 +7,6 @@ mod failure;
 mod flags;
 mod input;
 mod judge;
-mod live;
 mod sandbox;
 mod signals;
 mod telemetry;

@@ -5,8 +5,13 @@ use std::process::Command;
 use serde_json::Value;
 
 /// A crate may depend only on those of later layers. Any other crate under `services` is a role, and comes before these.
-const LAYERS: [&[&str]; 5] =
-    [&["agent", "image"], &["rpc", "store", "aws", "model"], &["judge"], &["core"], &["shell", "proto", "prompts"]];
+const LAYERS: [&[&str]; 5] = [
+    &["agent", "image", "live"],
+    &["rpc", "store", "aws", "model"],
+    &["judge"],
+    &["core"],
+    &["shell", "proto", "prompts"],
+];
 const PURE: [&str; 3] = ["judge", "core", "shell"];
 const IMPURE: [&str; 5] = ["tokio", "tonic", "kube", "hyper", "preflight-proto"];
 

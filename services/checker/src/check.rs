@@ -29,7 +29,7 @@ use crate::{
     follow::Follower,
     objects::{Chosen, Plan, holds_chips},
     placement::{self, Placement},
-    report,
+    report, reservation,
     reuse::{self, Present},
     review::{Review, Reviewed, not_reviewed},
     saved,
@@ -96,6 +96,7 @@ impl Check {
         let reuse = (reuse::is_allowed(&self.verified, &self.options), self.options.max_age);
         // A review is of one derivation's recipe, and is paid from its budget.
         let alone = self.review.as_ref().map(|_| &self.name);
+        let alone = (alone, self.options.reuse_only, &self.options.reservation);
         format!(
             "{:?}",
             (self.fingerprint(), alone, self.limits(), reuse, &self.verified.expectation, &self.verified.verdict)
@@ -110,8 +111,15 @@ impl Check {
     }
 
     fn plan(&self, chosen: Chosen) -> Result<Plan, Status> {
-        Plan::new(&self.verified, (&self.name, &self.derivation_id), self.options.choices.timeouts, chosen)
-            .map_err(|error| status::invalid(format!("the candidate's metadata is not what Kubernetes takes: {error}")))
+        let mut plan =
+            Plan::new(&self.verified, (&self.name, &self.derivation_id), self.options.choices.timeouts, chosen)
+                .map_err(|error| {
+                    status::invalid(format!("the candidate's metadata is not what Kubernetes takes: {error}"))
+                })?;
+        if let Some(reserved) = &self.options.reservation {
+            reservation::occupy(&mut plan.workload, reserved, &self.checker.0.operator.policy);
+        }
+        Ok(plan)
     }
 
     pub(crate) async fn admitted(&self) -> Result<Verdict, Status> {
@@ -136,6 +144,8 @@ impl Check {
         };
         if let Some(result) = self.recall(&entry, &plan, barred).await {
             return Ok(result);
+        } else if self.options.reuse_only {
+            return Ok(unrun(&Cause::NoFreshPass.verdict(Level::Static, ""), self.fingerprint()));
         }
 
         self.cluster.start_sweeping();
@@ -317,6 +327,9 @@ impl Check {
         let unreviewed = self.review.as_ref().map(|_| not_reviewed(Level::Hardware, "no review of this run has ended"));
         let (released, mut judged, id) =
             tokio::join!(follower.release(), self.save(judged, unreviewed), self.cluster.id());
+
+        let released =
+            released && (self.options.reservation.is_none() || reservation::vacate(namespace, &self.name).await);
 
         let passed_by_code = verdict.outcome == Outcome::Pass;
         if passed_by_code {

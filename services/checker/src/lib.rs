@@ -17,6 +17,7 @@ mod observe;
 mod placement;
 mod release;
 mod report;
+mod reservation;
 mod reuse;
 mod review;
 mod saved;

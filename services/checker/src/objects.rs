@@ -113,7 +113,7 @@ impl Plan {
 }
 
 /// Each kind keeps its pod templates elsewhere, but all carry a role.
-fn each_template(value: &mut Value, visit: &mut impl FnMut(&mut Value)) {
+pub(crate) fn each_template(value: &mut Value, visit: &mut impl FnMut(&mut Value)) {
     if value["metadata"]["labels"][labels::ROLE].is_string() && value["spec"]["containers"].is_array() {
         return visit(value);
     }
@@ -125,6 +125,11 @@ fn each_template(value: &mut Value, visit: &mut impl FnMut(&mut Value)) {
 }
 
 fn avoid_pools(spec: &mut Value, pools: &[String]) {
+    require_of_nodes(spec, &json!({"key": labels::NODE_POOL, "operator": "NotIn", "values": pools}));
+}
+
+/// Keeps a pod that holds chips to the nodes that meet a selector's requirement.
+pub(crate) fn require_of_nodes(spec: &mut Value, requirement: &Value) {
     if !holds_chips(spec) {
         return;
     }
@@ -133,10 +138,9 @@ fn avoid_pools(spec: &mut Value, pools: &[String]) {
     if terms.is_empty() {
         terms.push(json!({}));
     }
-    // Terms are alternatives, so each must hold the exclusion.
+    // Terms are alternatives, so each must hold it.
     for term in &mut terms {
-        let elsewhere = json!({"key": labels::NODE_POOL, "operator": "NotIn", "values": pools});
-        term["matchExpressions"] = items(&term["matchExpressions"]).iter().cloned().chain([elsewhere]).collect();
+        term["matchExpressions"] = items(&term["matchExpressions"]).iter().chain([requirement]).cloned().collect();
     }
     required["nodeSelectorTerms"] = terms.into();
 }

@@ -85,7 +85,8 @@ impl Checker {
                 return Ok(Need::Nothing);
             }
         }
-        let Some(agents) = self.0.agents.clone() else { return Ok(Need::Reviewer) };
+        let no_model = request.options.as_ref().is_some_and(|options| options.no_model);
+        let Some(agents) = self.0.agents.clone().filter(|_| !no_model) else { return Ok(Need::Reviewer) };
         let budget = Budget::new(accounts::within(agents.limits, request.allowance));
         Ok(Need::Review(Box::new(Review {
             checker: self.clone(),

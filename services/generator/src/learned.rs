@@ -54,7 +54,12 @@ impl Generator {
             None => {}
             Some(recipe) if recipe.awaits_approval => plan.notes.push(convert::finding(&awaits_approval(&recipe.name))),
             Some(recipe) => match self.draft(unknown.under(&recipe.text), origin.clone()).await {
-                Ok(shrunk) if !needs_recipe(&shrunk.derivation) => plan = shrunk,
+                Ok(shrunk) if !needs_recipe(&shrunk.derivation) => {
+                    plan = shrunk;
+                    if !recipe.approved {
+                        plan.derivation.unapproved_recipe.clone_from(&recipe.name);
+                    }
+                }
                 Err(status) if status::refusal(&status).is_none() => return Err(status),
                 _ => plan.notes.push(convert::finding(&failed(&recipe.name))),
             },

@@ -53,7 +53,6 @@ impl Config {
         Options {
             steps: if given.steps == 0 { defaults.steps } else { given.steps },
             recipes: [given.recipes.as_slice(), &defaults.recipes].concat(),
-            workload: given.workload,
             queue_timeout: given.queue_timeout.or(defaults.queue_timeout),
             start_timeout: given.start_timeout.or(defaults.start_timeout),
             run_timeout: given.run_timeout.or(defaults.run_timeout),
@@ -61,6 +60,7 @@ impl Config {
             max_age: given.max_age.or(defaults.max_age),
             trust_tags: given.trust_tags || defaults.trust_tags,
             no_reuse: given.no_reuse || defaults.no_reuse,
+            ..given
         }
     }
 

@@ -18,7 +18,7 @@ fn rewritten(stored: Option<&LearnedRecipe>, offered: LearnedRecipe) -> Result<L
         return Err(invalid("the recipe holds a credential; remove it"));
     }
     let (awaits_approval, update_time) = (parsed.harness.is_some(), Some(convert::now()));
-    Ok(LearnedRecipe { name: parsed.name, awaits_approval, update_time, ..offered })
+    Ok(LearnedRecipe { name: parsed.name, awaits_approval, approved: false, update_time, ..offered })
 }
 
 pub(crate) fn missing(name: &str) -> Status {
@@ -65,7 +65,9 @@ impl Library {
 
     pub(crate) async fn approve(&self, name: &str, text: &str) -> Result<LearnedRecipe, Status> {
         self.amend_recipe(RecipeKey::Name(name.to_owned()), |stored| match stored.ok_or_else(|| missing(name))? {
-            stored if stored.text == text => Ok(LearnedRecipe { awaits_approval: false, ..stored.clone() }),
+            stored if stored.text == text => {
+                Ok(LearnedRecipe { awaits_approval: false, approved: true, ..stored.clone() })
+            }
             _ => Err(invalid(format!("the learned recipe {name} has changed; read it again, then approve it by name"))),
         })
         .await

@@ -9,6 +9,9 @@ pub const ROLE: &str = "preflight.internal/role";
 /// On every pod that has accelerators.
 pub const HOLDS_CHIPS: &str = "preflight.internal/holds-chips";
 
+/// On a workload, names its Kueue queue.
+pub const QUEUE: &str = "kueue.x-k8s.io/queue-name";
+
 /// The node label that names a TPU generation.
 pub const TPU_ACCELERATOR: &str = "cloud.google.com/gke-tpu-accelerator";
 /// The node label that gives a TPU slice's topology.

@@ -31,6 +31,7 @@ pub mod yaml;
 
 pub use changes::Change;
 pub use invariants::{Rejection, Verified, verify};
+pub use kinds::workload_kinds;
 pub use policy::Policy;
 pub use preflight::{Derived, Draft, Preflight, derive};
 pub use source::{Reference, Source, missing_references};

@@ -57,4 +57,9 @@ impl Policy {
         }
         Ok(policy)
     }
+
+    /// Whether it adds this key to the pods' node selectors.
+    pub fn selects_by(&self, key: &str) -> bool {
+        self.node_selector.add.contains_key(key)
+    }
 }

@@ -96,6 +96,8 @@ causes! {
     NoMatchingNode "NO_MATCHING_NODE" Inconclusive(Some(Capacity)), Own,
         "Too few nodes match, and no autoscaler offers more",
         "Check the accelerator and topology. For pools that appear slowly, raise --no-node-timeout.";
+    NoFreshPass "NO_FRESH_PASS" Inconclusive(None), Own,
+        "No pass can be reused, and no run was asked for", "Derive without `reuse_only` to run a slice.";
     PoolInUse "POOL_IN_USE" Inconclusive(Some(Capacity)), Own,
         "No matching node pool is wholly free", "Free a pool, run again later, or raise --queue-timeout.";
     QueueTimeout "QUEUE_TIMEOUT" Inconclusive(Some(Capacity)), Own,

@@ -86,7 +86,8 @@ impl Generator {
             }
             verdict.findings.push(convert::finding(&learned::failed(&recipe.name)));
         }
-        let Some(agents) = &self.config.agents else { return first };
+        let no_model = unknown.request.options.as_ref().is_some_and(|options| options.no_model || options.reuse_only);
+        let Some(agents) = self.config.agents.as_ref().filter(|_| !no_model) else { return first };
 
         // What a holder that died had spent is spent.
         let earlier = updates.borrow().usage.unwrap_or_default();

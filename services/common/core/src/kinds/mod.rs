@@ -53,6 +53,11 @@ static KINDS: [Kind; 9] = [
     Kind { group: "batch.volcano.sh", name: "Job", read: volcano::read },
 ];
 
+/// The kinds of workload that can be a source, each as its API group and its name.
+pub fn workload_kinds() -> impl Iterator<Item = (&'static str, &'static str)> {
+    KINDS.iter().map(|kind| (kind.group, kind.name))
+}
+
 impl Kind {
     pub fn of(object: &Value) -> Option<&'static Self> {
         let (group, _) = object["apiVersion"].text().split_once('/')?;

@@ -59,7 +59,7 @@ pub(super) fn workload_metadata(source: &Source, policy: &Policy, notes: &mut No
     ["name", "generateName", "namespace"].iter().for_each(|key| drop(metadata.remove(key)));
     clean(&mut metadata, "metadata", source.name(), policy, notes);
     if let Some(queue) = &policy.queue {
-        notes.set(metadata.slot("labels"), "metadata.labels", "kueue.x-k8s.io/queue-name", queue.as_str(), POLICY);
+        notes.set(metadata.slot("labels"), "metadata.labels", labels::QUEUE, queue.as_str(), POLICY);
     }
     metadata
 }

@@ -31,6 +31,10 @@ pub struct RunOptions {
     pub trust_tags: bool,
     /// Run even if a pass could be reused.
     pub no_reuse: bool,
+    /// Take no chips, even if no pass can be reused.
+    pub reuse_only: bool,
+    /// Quota that the job already holds, to run on.
+    pub reservation: Option<v1::Reservation>,
 }
 
 /// Reads a request's options. A value out of range is `INVALID_ARGUMENT`.
@@ -56,6 +60,8 @@ pub fn options(options: Option<&v1::Options>) -> Result<RunOptions, Status> {
         max_age: max_age.ok_or_else(|| invalid("max_age must not be negative"))?,
         trust_tags: options.trust_tags,
         no_reuse: options.no_reuse,
+        reuse_only: options.reuse_only,
+        reservation: options.reservation.clone(),
     })
 }
 
