@@ -5,7 +5,7 @@ metadata:
   name: preflight-viewer
 rules:
   - {apiGroups: [preflight.internal], resources: [derivations, preflights, recipes], verbs: [get, list]}
-  - {apiGroups: [preflight.internal], resources: [notes, gaps], verbs: [list]}
+  - {apiGroups: [preflight.internal], resources: [notes], verbs: [list]}
   - {apiGroups: [preflight.internal], resources: [clusters], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -14,7 +14,7 @@ metadata:
   name: preflight-caller
 rules:
   - {apiGroups: [preflight.internal], resources: [derivations, preflights, recipes], verbs: [get, list]}
-  - {apiGroups: [preflight.internal], resources: [notes, gaps], verbs: [list]}
+  - {apiGroups: [preflight.internal], resources: [notes], verbs: [list]}
   - {apiGroups: [preflight.internal], resources: [clusters], verbs: [get]}
   - {apiGroups: [preflight.internal], resources: [derivations], verbs: [create, cancel]}
 ---
@@ -32,7 +32,7 @@ metadata:
   name: preflight-curator
 rules:
   - {apiGroups: [preflight.internal], resources: [derivations, preflights, recipes], verbs: [get, list]}
-  - {apiGroups: [preflight.internal], resources: [notes, gaps], verbs: [list]}
+  - {apiGroups: [preflight.internal], resources: [notes], verbs: [list]}
   - {apiGroups: [preflight.internal], resources: [clusters], verbs: [get]}
   - {apiGroups: [preflight.internal], resources: [recipes], verbs: [update, approve, delete]}
   - {apiGroups: [preflight.internal], resources: [preflights, notes], verbs: [delete]}
@@ -43,9 +43,10 @@ metadata:
   name: preflight-admin
 rules:
   - {apiGroups: [preflight.internal], resources: [derivations, preflights, recipes], verbs: [get, list]}
-  - {apiGroups: [preflight.internal], resources: [notes, gaps], verbs: [list]}
+  - {apiGroups: [preflight.internal], resources: [notes], verbs: [list]}
   - {apiGroups: [preflight.internal], resources: [clusters], verbs: [get]}
   - {apiGroups: [preflight.internal], resources: [recipes], verbs: [update, approve, delete]}
   - {apiGroups: [preflight.internal], resources: [preflights, notes], verbs: [delete]}
   - {apiGroups: [preflight.internal], resources: [derivations], verbs: [create, cancel]}
-  - {apiGroups: [preflight.internal], resources: [library], verbs: [export, import, sync]}
+  - {apiGroups: [preflight.internal], resources: [library], verbs: [export, import]}
+  - {apiGroups: [preflight.internal], resources: [state], verbs: [get, update]}

@@ -48,7 +48,9 @@ impl From<Status> for Failure {
     fn from(status: Status) -> Self {
         match status.code() {
             Code::InvalidArgument | Code::NotFound | Code::AlreadyExists => Self::usage(status.message()),
-            Code::Unauthenticated => Self::unable("the server refused the token; check --token-file"),
+            Code::Unauthenticated => {
+                Self::unable(format!("the server refused the token of --token-file: {}", status.message()))
+            }
             code if status.message().is_empty() => Self::unable(format!("the server answered: {code}")),
             _ => Self::unable(status.message()),
         }

@@ -1,6 +1,6 @@
 //! The flags that several commands share, and what they stand for.
 
-use std::{env, path::PathBuf, time::Duration};
+use std::{env, net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{Args, ValueEnum, builder::BoolishValueParser};
 use preflight_core::{Policy, recipe::Recipe, settings::Operator};
@@ -13,6 +13,9 @@ use crate::{
     failure::{Failure, Result},
     input,
 };
+
+/// Where `deploy` puts the services.
+pub const SYSTEM_NAMESPACE: &str = "preflight-system";
 
 /// Flags that may stand anywhere on the command line.
 #[derive(Debug, Args)]
@@ -173,6 +176,11 @@ pub fn options(rules: &RuleFlags, reuse: &ReuseFlags, timeouts: &TimeoutFlags) -
         options.recipes.push(input::parse_file(path, |text| Recipe::parse(text).map(|_| text.to_owned()))?);
     }
     Ok(options)
+}
+
+/// An address to listen on.
+pub fn address(text: &str) -> std::result::Result<SocketAddr, &'static str> {
+    text.replacen("localhost:", "127.0.0.1:", 1).parse().map_err(|_| "expected IP:PORT, such as 127.0.0.1:50051")
 }
 
 /// A namespace's name.

@@ -7,13 +7,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use preflight_rpc::{Credentials, Token};
+use preflight_rpc::{Authority, Credentials, Token};
 use uuid::Uuid;
 
 use crate::{
     failure::{Failure, Result},
     flags::Globals,
-    input,
 };
 
 fn default_path(globals: &Globals) -> Result<PathBuf> {
@@ -59,8 +58,8 @@ fn make(folder: &Path, path: &Path) -> io::Result<()> {
 
 pub fn credentials(globals: &Globals, path: &Path) -> Result<Credentials> {
     Ok(Credentials {
-        token: Token::parse(&input::read(path)?).map_err(|error| Failure::usage(error).concerning(path.display()))?,
-        authority: globals.tls_ca.as_deref().map(input::read).transpose()?,
+        token: Token::read(path).map_err(Failure::usage)?,
+        authority: globals.tls_ca.as_deref().map(Authority::read).transpose().map_err(Failure::usage)?,
         allow_plaintext: globals.allow_plaintext,
     })
 }

@@ -61,7 +61,9 @@ impl CheckerService for Checker {
     type CheckStream = Updates;
 
     async fn check(&self, request: Request<CheckRequest>) -> Result<Response<Updates>, Status> {
-        let request = Arc::new(request.into_inner());
+        let (_, caller, mut request) = request.into_parts();
+        preflight_rpc::access::vet(&caller, &mut request.options)?;
+        let request = Arc::new(request);
         let level = convert::requested_level(request.level)?;
         let mut options = convert::options(request.options.as_ref())?;
 

@@ -21,9 +21,8 @@ use tracing_subscriber::{
 use self::logs::LogFormat;
 use crate::{
     Cli,
-    commands::serve,
     failure::{Failure, Result},
-    terminal,
+    flags, terminal,
 };
 
 /// How long tasks get to be dropped, which ends their spans.
@@ -33,7 +32,7 @@ const WINDING_UP: Duration = Duration::from_secs(1);
 #[command(next_help_heading = "Telemetry (traces follow the OTEL_* variables)")]
 pub struct TelemetryFlags {
     /// Serve Prometheus metrics at http://ADDR/metrics, with no token
-    #[arg(long, env = "PREFLIGHT_METRICS_LISTEN", value_name = "ADDR", value_parser = serve::address)]
+    #[arg(long, env = "PREFLIGHT_METRICS_LISTEN", value_name = "ADDR", value_parser = flags::address)]
     metrics_listen: Option<SocketAddr>,
     /// How to write logs to standard error; json adds trace ids
     #[arg(long, env = "PREFLIGHT_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]

@@ -5,7 +5,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 use preflight_proto::v1::{generator_service_server::GeneratorService, load_derivation_request::Key, *};
-use preflight_rpc::{ending, status::invalid};
+use preflight_rpc::{access, ending, status::invalid};
 use tokio::sync::watch;
 use tonic::{Request, Response, Status};
 
@@ -18,13 +18,17 @@ impl GeneratorService for Generator {
     type WatchDerivationStream = BoxStream<'static, Result<WatchDerivationResponse, Status>>;
 
     async fn derive(&self, request: Request<DeriveRequest>) -> Reply<DeriveResponse> {
-        let mut updates = self.start(request.into_inner()).await?;
+        let (_, caller, mut request) = request.into_parts();
+        access::vet(&caller, &mut request.options)?;
+        let mut updates = self.start(request).await?;
         let derivation = updates.wait_for(has_ended).await.map_err(|_| lost_track())?.clone();
         Ok(Response::new(DeriveResponse { derivation: Some(unless_refused(derivation)?) }))
     }
 
     async fn start_derivation(&self, request: Request<StartDerivationRequest>) -> Reply<StartDerivationResponse> {
-        let request = request.into_inner().request.ok_or_else(|| invalid("the field `request` is not set"))?;
+        let (_, caller, StartDerivationRequest { request }) = request.into_parts();
+        let mut request = request.ok_or_else(|| invalid("the field `request` is not set"))?;
+        access::vet(&caller, &mut request.options)?;
         let derivation = self.start(request).await?.borrow().clone();
         Ok(Response::new(StartDerivationResponse { derivation: Some(unless_refused(derivation)?) }))
     }

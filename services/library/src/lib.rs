@@ -11,18 +11,6 @@ use tonic::{Request, Response, Status};
 
 use crate::lease::Claim;
 
-/// The calls that only the checker may make.
-pub const CHECKER_CALLS: &[&str] = &["preflight.v1.LibraryService/RecordRun"];
-/// The calls that only the generator may make.
-pub const GENERATOR_CALLS: &[&str] = &[
-    "preflight.v1.LibraryService/OpenDerivation",
-    "preflight.v1.LibraryService/SaveDerivation",
-    "preflight.v1.LibraryService/FlagCancellation",
-    "preflight.v1.LibraryService/AddNote",
-];
-/// The calls that only those two may make.
-pub const AGENT_CALLS: &[&str] = &["preflight.v1.LibraryService/AppendEvent"];
-
 const MAX_QUERY_BYTES: usize = 1024;
 /// Recipes and events are long, and a page must fit in one message.
 const MAX_RECIPES_IN_A_PAGE: i32 = 100;

@@ -42,11 +42,28 @@ pub struct Choices {
     pub timeouts: Timeouts,
     /// Where TPU labels that the source leaves out are looked up.
     pub pools: Vec<Pool>,
+    /// What a server knows of the caller.
+    pub grant: Grant,
+}
+
+/// What a server has found out about a caller, which decides whether a job keeps host access.
+#[derive(Debug, Clone, Default)]
+pub struct Grant {
+    /// The caller has the right to it.
+    pub host_access: bool,
+    /// Where the caller's account is. The cluster policy is held to this, since a manifest may name any namespace.
+    pub caller_namespace: Option<String>,
 }
 
 impl Default for Choices {
     fn default() -> Self {
-        Self { steps: 1, recipes: Vec::new(), timeouts: Timeouts::default(), pools: Vec::new() }
+        Self {
+            steps: 1,
+            recipes: Vec::new(),
+            timeouts: Timeouts::default(),
+            pools: Vec::new(),
+            grant: Grant::default(),
+        }
     }
 }
 

@@ -33,7 +33,7 @@ pub fn read(text: &str) -> Result<Vec<Value>, Refusal> {
 }
 
 /// One document of a format of our own.
-pub(crate) fn read_as<T: DeserializeOwned>(text: &str) -> Result<T, Refusal> {
+pub fn read_as<T: DeserializeOwned>(text: &str) -> Result<T, Refusal> {
     serde_saphyr::from_str_with_options(bounded(text)?, options()).map_err(|error| Refusal::new(error.to_string()))
 }
 

@@ -10,24 +10,32 @@
 //! let client = AnyServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
 //! ```
 
+pub mod access;
 mod auth;
 mod channel;
 pub mod convert;
 mod deadline;
 pub mod ending;
+mod health;
 pub mod metrics;
 mod observe;
+mod relay;
 mod remote;
 mod retry;
 mod server;
 pub mod status;
+pub mod tls;
 pub mod trace;
+mod watched;
 
 pub use auth::{InvalidToken, Token};
 pub use channel::{Channel, CheckerClient, GeneratorClient, LibraryClient};
+pub use health::Health;
 pub use remote::{AddressError, Credentials, is_local};
 pub use retry::repeatable;
 pub use server::{Server, ServerError, Services};
+pub use tls::{Authority, Identity};
+pub use watched::FileError;
 
 /// The largest message that is received: room for a source, a candidate and a recipe, each at its own limit.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;

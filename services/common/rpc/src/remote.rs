@@ -3,21 +3,18 @@
 use std::{error::Error, net::IpAddr, time::Duration};
 
 use http::Uri;
-use tonic::{
-    Status,
-    transport::{Certificate, ClientTlsConfig, Endpoint},
-};
+use tonic::{Status, transport::Endpoint};
 use tower::ServiceExt;
 
-use crate::{Channel, Request, Token, channel::Transport, status};
+use crate::{Authority, Channel, Request, Token, channel::Transport, status, tls};
 
 /// How a client proves itself, and whom it trusts.
 #[derive(Debug, Clone)]
 pub struct Credentials {
     /// Sent with every call.
     pub token: Token,
-    /// PEM certificates to trust in place of the system's.
-    pub authority: Option<String>,
+    /// Trusted in place of the system's certificates.
+    pub authority: Option<Authority>,
     /// Send the token unencrypted even off this machine, as where a mesh encrypts the link.
     pub allow_plaintext: bool,
 }
@@ -47,17 +44,14 @@ impl Channel {
             .http2_keep_alive_interval(Duration::from_secs(10))
             .keep_alive_timeout(Duration::from_secs(20));
         if uri.scheme_str() == Some("https") {
-            endpoint = endpoint.tls_config(match &credentials.authority {
-                Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
-                None => ClientTlsConfig::new().with_native_roots(),
-            })?;
+            endpoint = tls::secure(endpoint, credentials.authority.as_ref(), uri.host().unwrap_or_default())?;
         }
         let token = credentials.token.clone();
         let url = url.to_owned();
         let transport = endpoint
             .connect_lazy()
             .map_request(move |mut request: Request| {
-                token.present(request.headers_mut());
+                token.present(&mut request);
                 request
             })
             .map_err(move |error: tonic::transport::Error| unreachable(&url, &error));

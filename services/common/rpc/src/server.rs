@@ -8,20 +8,14 @@ use preflight_proto::v1::{
     generator_service_server::{GeneratorService, GeneratorServiceServer},
     library_service_server::{LibraryService, LibraryServiceServer},
 };
-use tonic::{
-    Status,
-    server::NamedService,
-    service::Routes,
-    transport::{Identity, ServerTlsConfig, server::TcpIncoming},
-};
-use tonic_health::ServingStatus;
+use tonic::{Status, server::NamedService, service::Routes, transport::server::TcpIncoming};
 use tonic_reflection::pb::{v1, v1alpha};
 use tower::{Service, ServiceExt, service_fn};
 
-use crate::{Channel, MAX_MESSAGE_BYTES, Reply, Request, Response, Token, channel::Transport, observe, status};
-
-/// Probes carry no token, and reflection tells only what the published contracts do.
-const OPEN_TO_ALL: [&str; 2] = ["/grpc.health.v1.Health/", "/grpc.reflection."];
+use crate::{
+    Channel, Health, Identity, MAX_MESSAGE_BYTES, Reply, Request, Response, access::Guard, channel::Transport, observe,
+    status,
+};
 
 const REFLECTION: [&str; 2] =
     [v1::server_reflection_server::SERVICE_NAME, v1alpha::server_reflection_server::SERVICE_NAME];
@@ -62,12 +56,12 @@ impl Services {
     /// A channel to these services within this process: encoded gRPC messages, and no port or token.
     pub fn into_channel(self) -> Channel {
         let routes = self.routes.prepare();
-        Channel::over(Transport::new(service_fn(move |request| dispatch(&routes, request))))
+        Channel::over(Transport::new(service_fn(move |request| observe::call(request, |it| dispatch(&routes, it)))))
     }
 }
 
 fn dispatch(routes: &Routes, request: Request) -> Reply {
-    observe::call(request, |request| Box::pin(routes.clone().oneshot(request).map_err(|never| match never {})))
+    Box::pin(routes.clone().oneshot(request).map_err(|never| match never {}))
 }
 
 /// Why a port cannot be served.
@@ -76,9 +70,6 @@ pub enum ServerError {
     /// The address is taken, or is not this machine's.
     #[error("cannot listen on {0}: {1}")]
     Bind(SocketAddr, #[source] io::Error),
-    /// The certificate or key is unusable.
-    #[error("cannot use the TLS certificate and key: {}", status::root_cause(.0))]
-    Tls(#[source] tonic::transport::Error),
     /// Serving broke off.
     #[error("cannot serve: {}", status::root_cause(.0))]
     Serve(#[from] tonic::transport::Error),
@@ -87,28 +78,35 @@ pub enum ServerError {
     Reflection(#[from] tonic_reflection::server::Error),
 }
 
-/// A bound port that wants a bearer token.
+/// A bound port, whose calls must pass a guard.
 pub struct Server {
-    transport: tonic::transport::Server,
     incoming: TcpIncoming,
     address: SocketAddr,
-    token: Token,
-    closed: Vec<String>,
+    guard: Guard,
+    identity: Option<Identity>,
+    health: Health,
+    probes: Option<TcpIncoming>,
+}
+
+fn listen(address: SocketAddr) -> Result<(TcpIncoming, SocketAddr), ServerError> {
+    let unbound = |error| ServerError::Bind(address, error);
+    let incoming = TcpIncoming::bind(address).map_err(unbound)?.with_nodelay(Some(true));
+    let address = incoming.local_addr().map_err(unbound)?;
+    Ok((incoming, address))
 }
 
 impl Server {
-    /// Checks the certificate and key, if any, and then binds.
-    pub fn bind(address: SocketAddr, token: Token, identity: Option<Identity>) -> Result<Self, ServerError> {
-        let mut transport = tonic::transport::Server::builder()
-            .http2_keepalive_interval(Some(Duration::from_secs(10)))
-            .http2_keepalive_timeout(Some(Duration::from_secs(20)));
-        if let Some(identity) = identity {
-            transport = transport.tls_config(ServerTlsConfig::new().identity(identity)).map_err(ServerError::Tls)?;
-        }
-        let unbound = |error| ServerError::Bind(address, error);
-        let incoming = TcpIncoming::bind(address).map_err(unbound)?.with_nodelay(Some(true));
-        let address = incoming.local_addr().map_err(unbound)?;
-        Ok(Self { transport, incoming, address, token, closed: Vec::new() })
+    /// Binds. With an identity, the port speaks only TLS.
+    pub fn bind(address: SocketAddr, guard: impl Into<Guard>, identity: Option<Identity>) -> Result<Self, ServerError> {
+        let (incoming, address) = listen(address)?;
+        Ok(Self { incoming, address, guard: guard.into(), identity, health: Health::default(), probes: None })
+    }
+
+    /// Also offers health alone, unencrypted, since a kubelet's gRPC probe cannot speak TLS. Returns where.
+    pub fn bind_probes(&mut self, address: SocketAddr) -> Result<SocketAddr, ServerError> {
+        let (incoming, address) = listen(address)?;
+        self.probes = Some(incoming);
+        Ok(address)
     }
 
     /// Where it listens, with the port that the system chose in place of 0.
@@ -116,18 +114,15 @@ impl Server {
         self.address
     }
 
-    /// Refuses a call, named as `preflight.v1.Service/Method`, whatever the token.
-    pub fn close(&mut self, method: &str) {
-        self.closed.push(format!("/{method}"));
+    /// What it tells probes.
+    pub fn health(&self) -> Health {
+        self.health.clone()
     }
 
     /// Serves, with health and reflection, until `shutdown` and then until the calls under way have ended.
     pub async fn serve(self, services: Services, shutdown: impl Future<Output = ()>) -> Result<(), ServerError> {
-        let (reporter, health) = tonic_health::server::health_reporter();
-        let services = services.with(health);
-        for name in &services.names {
-            reporter.set_service_status(name, ServingStatus::Serving).await;
-        }
+        let services = services.with(self.health.server());
+        self.health.announce(&services.names).await;
         let reflection = || {
             let builder = tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(preflight_proto::DESCRIPTORS)
@@ -140,24 +135,33 @@ impl Server {
         let (current, alpha) = (reflection().build_v1()?, reflection().build_v1alpha()?);
         let routes = services.routes.add_service(current).add_service(alpha).prepare();
 
-        let guard = Arc::new((self.token, self.closed));
-        let guarded = service_fn(move |request: Request| -> Reply {
-            match admit(&request, &guard.0, &guard.1) {
-                Ok(()) => dispatch(&routes, request),
-                Err(status) => Box::pin(std::future::ready(Ok(status.into_http()))),
+        let door = Arc::new((self.guard, routes));
+        let guarded = service_fn(move |request| observe::call(request, |it| Box::pin(enter(door.clone(), it))));
+        let transport = || {
+            tonic::transport::Server::builder()
+                .http2_keepalive_interval(Some(Duration::from_secs(10)))
+                .http2_keepalive_timeout(Some(Duration::from_secs(20)))
+        };
+        let calls = async {
+            match self.identity {
+                Some(identity) => {
+                    transport().serve_with_incoming_shutdown(guarded, identity.accept(self.incoming), shutdown).await
+                }
+                None => transport().serve_with_incoming_shutdown(guarded, self.incoming, shutdown).await,
             }
-        });
-        Ok(self.transport.serve_with_incoming_shutdown(guarded, self.incoming, shutdown).await?)
+        };
+        let Some(probes) = self.probes else { return Ok(calls.await?) };
+        tokio::select! {
+            served = calls => Ok(served?),
+            served = transport().serve_with_incoming(Routes::new(self.health.server()), probes) => Ok(served?),
+        }
     }
 }
 
-fn admit(request: &Request, token: &Token, closed: &[String]) -> Result<(), Status> {
-    let path = request.uri().path();
-    if !OPEN_TO_ALL.iter().any(|prefix| path.starts_with(prefix)) && !token.is_shown_in(request.headers()) {
-        return Err(Status::unauthenticated("the token is missing or wrong; send `authorization: Bearer TOKEN`"));
+async fn enter(door: Arc<(Guard, Routes)>, request: Request) -> Result<Response, Status> {
+    let ((guard, routes), (head, body)) = (&*door, request.into_parts());
+    match guard.admit(head).await {
+        Ok(head) => dispatch(routes, Request::from_parts(head, body)).await,
+        Err(status) => Ok(status.into_http()),
     }
-    if closed.iter().any(|method| method == path) {
-        return Err(Status::permission_denied(format!("{path} is only for this server's own services")));
-    }
-    Ok(())
 }

@@ -9,7 +9,7 @@ use std::{
 
 use futures::future::{BoxFuture, join_all, pending};
 use opentelemetry::trace::TraceContextExt;
-use preflight_proto::v1::{DeriveRequest, GetDerivationRequest, LookupRequest};
+use preflight_proto::v1::{DeriveRequest, GetDerivationRequest};
 use preflight_rpc::{Channel, Credentials, Server, Services, Token, repeatable, status};
 use tonic::{Code, Status, body::Body, server::NamedService};
 use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
@@ -68,9 +68,8 @@ fn connect(url: &str, token: &str) -> Channel {
 }
 
 fn serve(services: Services) -> String {
-    let mut server = Server::bind(([127, 0, 0, 1], 0).into(), Token::parse("secret\r\n").unwrap(), None).unwrap();
+    let server = Server::bind(([127, 0, 0, 1], 0).into(), Token::parse("secret\r\n").unwrap(), None).unwrap();
     let url = server.address().to_string();
-    server.close("preflight.v1.GeneratorService/Lookup");
     tokio::spawn(server.serve(services, pending()));
     url
 }
@@ -137,8 +136,7 @@ async fn a_port_wants_the_token_for_all_but_health() {
     for wrong in ["secre", "secrets", "SECRET"] {
         assert_eq!(get(&connect(&url, wrong)).await.code(), Code::Unauthenticated);
     }
-    let closed = connect(&url, "secret").generator().lookup(LookupRequest::default()).await.unwrap_err();
-    assert_eq!((closed.code(), service.take().len()), (Code::PermissionDenied, 0));
+    assert_eq!(service.take().len(), 0);
     assert_eq!(get(&connect(&url, "secret")).await.code(), Code::NotFound);
 
     let probe = HealthCheckRequest { service: Answering::NAME.into() };

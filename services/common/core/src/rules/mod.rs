@@ -28,7 +28,7 @@ use crate::{
     kinds::{Role, Workload},
     pod,
     recipe::Recipe,
-    settings::{Choices, Operator},
+    settings::{Choices, Grant, Operator},
     shape::Shape,
     stop::Stop,
 };
@@ -77,7 +77,8 @@ pub(crate) fn build(
     for role in &mut roles {
         placement::place(role, &shape, source.name(), &operator.policy, &mut notes);
     }
-    let forbidden = ungranted_host_access(&roles, source, operator, trained.shrunk.recipe.has_model_harness());
+    let model_harness = trained.shrunk.recipe.has_model_harness();
+    let forbidden = ungranted_host_access(&roles, source, operator, &choices.grant, model_harness);
     let metadata = placement::workload_metadata(source, &operator.policy, &mut notes);
     let parts = assemble::Parts { frame, roles, metadata, launcher, maps, expectation: &expectation };
     let template = assemble::objects(parts, source, operator, &mut notes);
@@ -94,14 +95,25 @@ pub(crate) fn build(
 }
 
 /// Nobody gains rights through a preflight, and a pod with host access can take over its node.
-fn ungranted_host_access(roles: &[Role], source: &Source, operator: &Operator, model_harness: bool) -> Option<Refusal> {
-    let namespace = source.namespace().unwrap_or("default");
-    if operator.own_credentials && !model_harness || glob::any(&operator.policy.allow.host_access_from, namespace) {
+fn ungranted_host_access(
+    roles: &[Role],
+    source: &Source,
+    operator: &Operator,
+    grant: &Grant,
+    model_harness: bool,
+) -> Option<Refusal> {
+    let namespace = grant.caller_namespace.as_deref().or(source.namespace()).unwrap_or("default");
+    let granted = operator.own_credentials || grant.host_access;
+    if granted && !model_harness || glob::any(&operator.policy.allow.host_access_from, namespace) {
         return None;
     }
     let (role, how) = roles.iter().find_map(|role| Some((role, pod::host_access(&role.template)?)))?;
     let (why, otherwise) = match model_harness {
         true => ("a model's harness does not get", "Shrink the program by its arguments alone"),
+        false if grant.caller_namespace.is_some() => (
+            "this caller is not granted",
+            "Ask for the verb `use-host-access` on derivations.preflight.internal (the role preflight-host-access)",
+        ),
         false => ("this server does not grant", "Run it from the command line with your own credentials"),
     };
     let cause = format!(

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use preflight_core::{
     recipe::Recipe,
-    settings::{Choices, Timeouts},
+    settings::{Choices, Grant, Timeouts},
     verdict::Level,
 };
 use preflight_proto::v1;
@@ -53,8 +53,10 @@ pub fn options(options: Option<&v1::Options>) -> Result<RunOptions, Status> {
         run: timeout("run_timeout", options.run_timeout, defaults.timeouts.run)?,
     };
     let max_age = options.max_age.map_or(Some(Duration::from_hours(24)), super::from_duration);
+    let v1::Grant { host_access, caller_namespace } = options.grant.clone().unwrap_or_default();
+    let grant = Grant { host_access, caller_namespace };
     Ok(RunOptions {
-        choices: Choices { steps, recipes: recipes(&options.recipes)?, timeouts, ..defaults },
+        choices: Choices { steps, recipes: recipes(&options.recipes)?, timeouts, grant, ..defaults },
         workload: Some(options.workload.clone()).filter(|workload| !workload.is_empty()),
         no_node_timeout: timeout("no_node_timeout", options.no_node_timeout, Duration::from_secs(45))?,
         max_age: max_age.ok_or_else(|| invalid("max_age must not be negative"))?,
