@@ -103,7 +103,9 @@ fn the_cluster_is_described_from_a_cache() {
     let server = preflight.serve(&[]);
     let describe = || {
         let connect = connect(&server);
-        block_on(async move { connect().describe_cluster(DescribeClusterRequest {}).await.unwrap().into_inner() })
+        block_on(
+            async move { connect().describe_cluster(DescribeClusterRequest::default()).await.unwrap().into_inner() },
+        )
     };
     let first = describe();
     let pool = first.pools.iter().find(|pool| pool.name == format!("{}-a", cluster.namespace())).unwrap();

@@ -27,6 +27,7 @@ use crate::{
     cluster::Cluster,
     flights::Flight,
     follow::Follower,
+    idle,
     objects::{Chosen, Plan, holds_chips},
     placement::{self, Placement},
     report, reservation,
@@ -82,7 +83,8 @@ pub(crate) fn unrun(verdict: &Verdict, fingerprint: &str) -> CheckResult {
 }
 
 fn stopped((cause, detail): Stop) -> Verdict {
-    let level = if matches!(cause, Cause::PoolInUse | Cause::Cancelled) { Level::Hardware } else { Level::Admitted };
+    let was_admitted = matches!(cause, Cause::PoolInUse | Cause::NoIdleSlice | Cause::Cancelled);
+    let level = if was_admitted { Level::Hardware } else { Level::Admitted };
     cause.verdict(level, &detail)
 }
 
@@ -95,7 +97,8 @@ impl Check {
     pub(crate) fn key(&self) -> String {
         let reuse = (reuse::is_allowed(&self.verified, &self.options), self.options.max_age);
         // A review is of one derivation's recipe, and is paid from its budget.
-        let alone = self.review.as_ref().map(|_| &self.name);
+        // A run that gives way must not take another's with it.
+        let alone = (self.review.is_some() || self.options.idle_slice.is_some()).then_some(&self.name);
         let alone = (alone, self.options.reuse_only, &self.options.reservation);
         format!(
             "{:?}",
@@ -202,12 +205,19 @@ impl Check {
         }
         admitted.and(permitted)?;
 
-        let avoid = tokio::select! {
+        let choosing = async {
+            let chosen = plan.chosen.clone();
+            Ok(match &self.options.idle_slice {
+                Some(asked) => Chosen { hosts: idle::claim(&self.cluster, &plan, expected, asked).await?, ..chosen },
+                None => Chosen { avoid: self.await_pool(placement, &plan, queued_at, flight).await?, ..chosen },
+            })
+        };
+        let chosen = tokio::select! {
             biased;
             () = flight.cancelled() => Err((Cause::Cancelled, String::new())),
-            avoid = self.await_pool(placement, &plan, queued_at, flight) => avoid,
+            chosen = choosing => chosen,
         }?;
-        let plan = if avoid.is_empty() { plan } else { self.plan(Chosen { avoid, ..plan.chosen })? };
+        let plan = if chosen == plan.chosen { plan } else { self.plan(chosen)? };
         match submit::submit(namespace, plan, expected).await? {
             Submission::Made(run) => Ok(*run),
             Submission::Beaten(workload) => self.adopt(*workload).await,
@@ -319,6 +329,12 @@ impl Check {
         let owning = run.own_dependents(namespace).then(|()| std::future::pending());
         let mut verdict = tokio::select! {
             verdict = follower.decide(flight) => verdict,
+            why = idle::wanted(&self.cluster, &run.plan), if self.options.idle_slice.is_some() => {
+                // It is not recorded: it says nothing of the preflight, and would crowd out the runs that do.
+                let (mut verdict, judged) = (Cause::GaveWay.verdict(Level::Hardware, &why), follower.seen.clone());
+                verdict.findings.extend((!follower.release().await).then(|| Cause::ChipsNotReleased.finding("")));
+                return Ok(self.ran(report::verdict_with_hosts(&verdict, &judged, expected), &follower.seen));
+            }
             never = owning => never,
         };
         let bar = self.bar(&verdict);

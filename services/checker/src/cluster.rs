@@ -21,7 +21,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     api::{self, Namespace},
+    idle,
     nodes::{Node, Nodes},
+    placement::Busy,
     sweep,
 };
 
@@ -117,13 +119,17 @@ fn change(view: &watch::Sender<View>, name: String, node: Option<Node>) {
     });
 }
 
-/// The pools that have accelerators.
-pub(crate) fn pools(nodes: &Nodes) -> Vec<Pool> {
-    let mut pools = BTreeMap::<_, Vec<&Node>>::new();
-    for node in nodes.values().filter(|node| node.chips() > 0.0 || !node.accelerator().is_empty()) {
-        pools.entry((node.pool(), node.accelerator(), node.label(labels::TPU_TOPOLOGY))).or_default().push(node);
+/// The pools that have accelerators. Their idle hosts are counted if the busy nodes are given.
+pub(crate) fn pools(nodes: &Nodes, busy: Option<&Busy>) -> Vec<Pool> {
+    let mut pools = BTreeMap::<_, (Vec<&Node>, i32)>::new();
+    for (name, node) in nodes.iter().filter(|(_, node)| node.chips() > 0.0 || !node.accelerator().is_empty()) {
+        let (members, idle) =
+            pools.entry((node.pool(), node.accelerator(), node.label(labels::TPU_TOPOLOGY))).or_default();
+        members.push(node);
+        *idle += i32::from(busy.is_some_and(|busy| idle::is_idle(name, node, busy)));
     }
-    let describe = |((name, accelerator, topology), nodes): ((&str, &str, &str), Vec<&Node>)| Pool {
+    let describe = |((name, accelerator, topology), (nodes, idle_hosts)): ((&str, &str, &str), (Vec<&Node>, _))| Pool {
+        idle_hosts,
         name: name.to_owned(),
         accelerator: accelerator.to_owned(),
         topology: topology.to_owned(),

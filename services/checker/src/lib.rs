@@ -9,6 +9,7 @@ mod cluster;
 mod connect;
 mod flights;
 mod follow;
+mod idle;
 mod inspect;
 mod logs;
 mod nodes;

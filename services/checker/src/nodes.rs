@@ -90,6 +90,11 @@ impl Node {
         self.ready && !self.cordoned
     }
 
+    /// Whether it is open, and is not about to be repaired or removed.
+    pub(crate) fn is_settled(&self) -> bool {
+        self.is_open() && !self.taints.iter().any(is_passing)
+    }
+
     /// How many such pods it could hold if it were empty and well.
     pub(crate) fn room(&self, spec: &Value) -> u32 {
         if !self.taints.iter().all(|taint| tolerates(spec, taint)) {
@@ -118,12 +123,16 @@ fn holds(rule: &Value, label: Option<&String>) -> bool {
     }
 }
 
+fn is_passing(taint: &Value) -> bool {
+    PASSING_TAINTS.iter().any(|prefix| text(&taint["key"]).starts_with(prefix))
+}
+
 fn tolerates(spec: &Value, taint: &Value) -> bool {
     let key = text(&taint["key"]);
     let agrees = |toleration: &Value, field| text(&toleration[field]).is_empty() || toleration[field] == taint[field];
     // GKE gives a pod a toleration for each accelerator that it asks for.
     CHIPS.contains(&key) && request(spec, key) > 0.0
-        || PASSING_TAINTS.iter().any(|prefix| key.starts_with(prefix))
+        || is_passing(taint)
         || items(&spec["tolerations"]).iter().any(|toleration| {
             agrees(toleration, "key")
                 && agrees(toleration, "effect")

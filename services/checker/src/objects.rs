@@ -14,6 +14,9 @@ pub(crate) const LIFETIME: &str = "preflight.internal/lifetime-seconds";
 /// What was chosen for the run, so that another checker can stamp the same objects.
 const CHOSEN: &str = "preflight.internal/chosen";
 
+/// The label that tells nodes apart. It need not be a node's name.
+pub(crate) const HOST_NAME: &str = "kubernetes.io/hostname";
+
 /// The kinds of workload, as API version and kind.
 pub(crate) const WORKLOADS: [(&str, &str); 4] = [
     ("batch/v1", "Job"),
@@ -47,19 +50,22 @@ pub(crate) struct Chosen {
     pub salt: u32,
     /// Node pools to keep away from.
     pub avoid: Vec<String>,
+    /// The only nodes to use, by their host name labels. Empty means any.
+    pub hosts: Vec<String>,
 }
 
 impl Chosen {
     pub(crate) fn fresh() -> Self {
         let random = uuid::Uuid::new_v4;
         // Never zero, which a preflight that is run by hand uses.
-        Self { nonce: random().simple().to_string(), salt: random().as_fields().0 % 9_999 + 1, avoid: Vec::new() }
+        let salt = random().as_fields().0 % 9_999 + 1;
+        Self { nonce: random().simple().to_string(), salt, avoid: Vec::new(), hosts: Vec::new() }
     }
 
     /// What was chosen for a workload that is in the cluster.
     pub(crate) fn of(workload: &DynamicObject) -> Option<Self> {
-        let (nonce, salt, avoid) = serde_json::from_str(workload.annotations().get(CHOSEN)?).ok()?;
-        Some(Self { nonce, salt, avoid }).filter(|chosen| chosen.salt < 10_000)
+        let (nonce, salt, avoid, hosts) = serde_json::from_str(workload.annotations().get(CHOSEN)?).ok()?;
+        Some(Self { nonce, salt, avoid, hosts }).filter(|chosen| chosen.salt < 10_000)
     }
 }
 
@@ -80,8 +86,11 @@ impl Plan {
         chosen: Chosen,
     ) -> serde_json::Result<Self> {
         let mut objects = verified.stamp(&Stamp { name, nonce: &chosen.nonce, salt: chosen.salt, timeouts });
-        if !chosen.avoid.is_empty() {
-            each_template(&mut objects.workload, &mut |template| avoid_pools(&mut template["spec"], &chosen.avoid));
+        for (key, operator, values) in [(labels::NODE_POOL, "NotIn", &chosen.avoid), (HOST_NAME, "In", &chosen.hosts)] {
+            if !values.is_empty() {
+                let rule = json!({"key": key, "operator": operator, "values": values});
+                each_template(&mut objects.workload, &mut |template| require_of_nodes(&mut template["spec"], &rule));
+            }
         }
         let lifetime = (timeouts.queue + timeouts.start + timeouts.run).as_secs();
         let mark = |object| marked(object, derivation_id, lifetime);
@@ -89,7 +98,7 @@ impl Plan {
         let mut workload = mark(objects.workload)?;
         workload
             .annotations_mut()
-            .insert(CHOSEN.to_owned(), json!([chosen.nonce, chosen.salt, chosen.avoid]).to_string());
+            .insert(CHOSEN.to_owned(), json!([chosen.nonce, chosen.salt, chosen.avoid, chosen.hosts]).to_string());
         Ok(Self { name: name.to_owned(), chosen, dependents, workload })
     }
 
@@ -122,10 +131,6 @@ pub(crate) fn each_template(value: &mut Value, visit: &mut impl FnMut(&mut Value
         Value::Array(items) => items.iter_mut().for_each(|item| each_template(item, visit)),
         _ => {}
     }
-}
-
-fn avoid_pools(spec: &mut Value, pools: &[String]) {
-    require_of_nodes(spec, &json!({"key": labels::NODE_POOL, "operator": "NotIn", "values": pools}));
 }
 
 /// Keeps a pod that holds chips to the nodes that meet a selector's requirement.

@@ -28,6 +28,7 @@ use crate::{
     cluster::{self, Cluster},
     flights::{self, Boarding, Ticket},
     objects,
+    placement::{self, Busy},
     review::{Need, Review, not_reviewed},
     sweep,
 };
@@ -141,15 +142,19 @@ impl CheckerService for Checker {
 
     async fn describe_cluster(
         &self,
-        _: Request<DescribeClusterRequest>,
+        request: Request<DescribeClusterRequest>,
     ) -> Result<Response<DescribeClusterResponse>, Status> {
         let cluster = self.0.cluster.as_deref().ok_or_else(|| Status::failed_precondition("no cluster is named"))?;
-        describe(cluster).await.map(Response::new)
+        let busy = match request.get_ref().count_idle {
+            true => Some(placement::busy_nodes(&cluster.namespace).await.map_err(|it| unavailable(api::explain(&it)))?),
+            false => None,
+        };
+        describe(cluster, busy.as_ref()).await.map(Response::new)
     }
 }
 
-async fn describe(cluster: &Cluster) -> Result<DescribeClusterResponse, Status> {
-    let (id, pools) = tokio::join!(cluster.id(), cluster.with_nodes(cluster::pools));
+async fn describe(cluster: &Cluster, busy: Option<&Busy>) -> Result<DescribeClusterResponse, Status> {
+    let (id, pools) = tokio::join!(cluster.id(), cluster.with_nodes(|nodes| cluster::pools(nodes, busy)));
     let cluster_id = id.map_err(|error| unavailable(api::explain(&error)))?.to_owned();
     Ok(DescribeClusterResponse { cluster_id, pools: pools.map_err(unavailable)? })
 }
@@ -181,7 +186,7 @@ impl Checker {
     /// The cluster's pools or, only where no cluster is named, those that stored preflights have run on.
     pub(crate) async fn pools(&self) -> Result<Vec<Pool>, Status> {
         let pools = match &self.0.cluster {
-            Some(cluster) => describe(cluster).await?.pools,
+            Some(cluster) => describe(cluster, None).await?.pools,
             None => {
                 let shapes = self.0.library.clone().list_shapes(ListShapesRequest {}).await?.into_inner().shapes;
                 shapes.into_iter().map(convert::pool_of).collect()

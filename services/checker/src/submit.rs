@@ -194,7 +194,7 @@ mod tests {
     use super::*;
 
     fn job(nonce: &str) -> Value {
-        let annotations = json!({"preflight.internal/chosen": json!([nonce, 1, []]).to_string()});
+        let annotations = json!({"preflight.internal/chosen": json!([nonce, 1, [], []]).to_string()});
         json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "run", "uid": "u", "annotations": annotations}})
     }
 

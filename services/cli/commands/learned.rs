@@ -81,7 +81,7 @@ pub async fn recipes(command: &Recipes, globals: &Globals) -> Result<()> {
             (recipe, format) => terminal::print_as(format == Format::Json, &recipe, agents::recipe),
         },
         Recipes::Edit { name, file } => {
-            let request = UpdateRecipeRequest { name: name.clone(), text: input::read(file)? };
+            let request = UpdateRecipeRequest { name: name.clone(), text: input::read(file)?, imported_over: None };
             let recipe = library.update_recipe(request).await?.into_inner().recipe.unwrap_or_default();
             let rest = if recipe.awaits_approval { "; it has a harness, and waits for `library approve`" } else { "" };
             terminal::note(&format!("changed {name}{rest}"));

@@ -40,7 +40,7 @@ impl Generator {
 
     /// The cluster's pools or, only where no cluster is named, those that stored preflights have run on.
     async fn pools(&self) -> Result<Vec<Pool>, Status> {
-        match self.checker.clone().describe_cluster(DescribeClusterRequest {}).await {
+        match self.checker.clone().describe_cluster(DescribeClusterRequest::default()).await {
             Ok(cluster) => Ok(cluster.into_inner().pools),
             Err(status) if status.code() == Code::FailedPrecondition => {
                 let shapes = self.library.clone().list_shapes(ListShapesRequest {}).await?.into_inner().shapes;

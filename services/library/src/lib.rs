@@ -154,8 +154,10 @@ impl LibraryService for Library {
     }
 
     async fn update_recipe(&self, request: Request<UpdateRecipeRequest>) -> Reply<UpdateRecipeResponse> {
-        let UpdateRecipeRequest { name, text } = request.into_inner();
-        Ok(Response::new(UpdateRecipeResponse { recipe: Some(self.edit(&name, &text).await?) }))
+        let UpdateRecipeRequest { name, text, imported_over } = request.into_inner();
+        Ok(Response::new(UpdateRecipeResponse {
+            recipe: Some(self.edit(&name, &text, imported_over.as_deref()).await?),
+        }))
     }
 
     async fn approve_recipe(&self, request: Request<ApproveRecipeRequest>) -> Reply<ApproveRecipeResponse> {

@@ -55,10 +55,20 @@ impl Library {
         self.amend_recipe(RecipeKey::Subject(subject), |stored| rewritten(stored, offered.clone())).await
     }
 
-    pub(crate) async fn edit(&self, name: &str, text: &str) -> Result<LearnedRecipe, Status> {
+    pub(crate) async fn edit(
+        &self,
+        name: &str,
+        text: &str,
+        imported_over: Option<&str>,
+    ) -> Result<LearnedRecipe, Status> {
         self.amend_recipe(RecipeKey::Name(name.to_owned()), |stored| {
             let before = stored.ok_or_else(|| missing(name))?.clone();
-            rewritten(stored, LearnedRecipe { text: text.to_owned(), edited: true, ..before })
+            let is_imported = imported_over.is_some() && before.text != text;
+            if is_imported && imported_over != Some(&before.text) {
+                return Err(invalid(format!("the learned recipe {name} has changed meanwhile, and is kept")));
+            }
+            let recipe = rewritten(stored, LearnedRecipe { text: text.to_owned(), edited: true, ..before })?;
+            Ok(LearnedRecipe { awaits_approval: recipe.awaits_approval || is_imported, ..recipe })
         })
         .await
     }

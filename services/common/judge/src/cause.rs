@@ -100,6 +100,10 @@ causes! {
         "No pass can be reused, and no run was asked for", "Derive without `reuse_only` to run a slice.";
     PoolInUse "POOL_IN_USE" Inconclusive(Some(Capacity)), Own,
         "No matching node pool is wholly free", "Free a pool, run again later, or raise --queue-timeout.";
+    NoIdleSlice "NO_IDLE_SLICE" Inconclusive(Some(Capacity)), Own,
+        "The run may take only an idle slice, and there is none", "Run again later.";
+    GaveWay "GAVE_WAY" Inconclusive(Some(Capacity)), Own,
+        "The run gave its slice up to other work", "Run again later.";
     QueueTimeout "QUEUE_TIMEOUT" Inconclusive(Some(Capacity)), Own,
         "No chips came free in time", "Run again later, or raise --queue-timeout.";
     PartialGang "PARTIAL_GANG" Inconclusive(Some(Capacity)), Own,

@@ -56,5 +56,5 @@ pub fn from_pool(pool: &v1::Pool) -> Pool {
 pub fn pool_of(shape: v1::Shape) -> v1::Pool {
     let v1::Shape { accelerator, topology, hosts_per_slice: hosts, chips_per_host, .. } = shape;
     let name = format!("{accelerator} {topology} in the library");
-    v1::Pool { name, accelerator, topology, hosts, chips_per_host, node_versions: Vec::new() }
+    v1::Pool { name, accelerator, topology, hosts, chips_per_host, ..Default::default() }
 }

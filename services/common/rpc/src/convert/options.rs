@@ -23,6 +23,8 @@ pub struct RunOptions {
     pub choices: Choices,
     /// Picks one workload from a source that holds several.
     pub workload: Option<String>,
+    /// Set if the run may take only idle nodes, and must give way.
+    pub idle_slice: Option<v1::IdleSlice>,
     /// How long to wait with no matching node and no word from an autoscaler.
     pub no_node_timeout: Duration,
     /// The oldest pass that may be reused.
@@ -58,6 +60,7 @@ pub fn options(options: Option<&v1::Options>) -> Result<RunOptions, Status> {
     Ok(RunOptions {
         choices: Choices { steps, recipes: recipes(&options.recipes)?, timeouts, grant, ..defaults },
         workload: Some(options.workload.clone()).filter(|workload| !workload.is_empty()),
+        idle_slice: options.idle_slice.clone(),
         no_node_timeout: timeout("no_node_timeout", options.no_node_timeout, Duration::from_secs(45))?,
         max_age: max_age.ok_or_else(|| invalid("max_age must not be negative"))?,
         trust_tags: options.trust_tags,
