@@ -8,6 +8,7 @@ mod ray;
 mod recipes;
 mod torch;
 
+use preflight_core::launcher::{GUARD_FILE, LAUNCHER_FILE};
 use preflight_testbed::{Image, LocalRun, PodRecord};
 use serde_json::{Value, json};
 
@@ -73,8 +74,8 @@ impl Slice {
             "volumes": [{"name": "launcher", "configMap": {"name": "slice"}}, {"name": "scratch", "emptyDir": {}}],
         });
         let files = json!({
-            "launcher.py": include_str!("../../services/common/core/launcher/launcher.py"),
-            "guard.sh": include_str!("../../services/common/core/launcher/guard.sh"),
+            "launcher.py": LAUNCHER_FILE.1,
+            "guard.sh": GUARD_FILE.1,
             "plan.json": self.plan.to_string(),
             "harness.py": self.harness,
         });
@@ -139,6 +140,8 @@ fn assert_proves(endings: &[Ending], (platform, kind): (&str, &str), processes: 
     let mut lines: Vec<_> = endings.iter().flat_map(|ending| ending.evidence.clone()).collect();
     lines.sort_by_key(|line| line["process_index"].as_u64());
     for line in &mut lines {
+        let start = line.as_object_mut().unwrap().remove("start").unwrap();
+        assert!(logs.contains(&format!("PREFLIGHT_START {}", start.as_str().unwrap())), "{logs}");
         line.as_object_mut().unwrap().retain(|key, _| !key.ends_with("_seconds") && key != "matmul_ok");
     }
     let devices = processes * local;

@@ -8,6 +8,8 @@ pub(crate) trait Json {
     fn items(&self) -> &[Value];
     fn texts(&self) -> impl Iterator<Item = &str>;
     fn entries(&self) -> impl Iterator<Item = (&String, &Value)>;
+    /// Like indexing, but quicker on the small objects that a walk mostly meets, where hashing the key would cost most.
+    fn at(&self, key: &str) -> &Value;
     /// The item of a list that has this `name`.
     fn named(&self, name: &str) -> Option<&Value>;
     /// The value under a key, which is made if it is missing.
@@ -18,7 +20,10 @@ pub(crate) trait Json {
     fn remove(&mut self, key: &str) -> Option<Value>;
     /// Keeps some of the entries or items under a key, and the key itself only if any are left.
     fn retain_under(&mut self, key: &str, keep: impl FnMut(&str, &mut Value) -> bool);
-    /// Visits this value and everything in it, each with its path.
+    /// Visits this value and everything in it.
+    fn each(&self, visit: &mut impl FnMut(&Value));
+    fn each_mut(&mut self, visit: &mut impl FnMut(&mut Value));
+    /// The same, each with its path.
     fn walk(&self, path: &str, visit: &mut impl FnMut(&str, &Value));
     fn walk_mut(&mut self, path: &str, visit: &mut impl FnMut(&str, &mut Value));
     /// Whether any string in it holds the text.
@@ -42,8 +47,15 @@ impl Json for Value {
         self.as_object().into_iter().flatten()
     }
 
+    fn at(&self, key: &str) -> &Value {
+        match self.as_object().filter(|entries| entries.len() <= 8) {
+            Some(entries) => entries.iter().find(|(name, _)| *name == key).map_or(&Value::Null, |(_, value)| value),
+            None => &self[key],
+        }
+    }
+
     fn named(&self, name: &str) -> Option<&Value> {
-        self.items().iter().rfind(|item| item["name"] == name)
+        self.items().iter().rfind(|item| item.at("name") == name)
     }
 
     fn slot(&mut self, key: &str) -> &mut Value {
@@ -78,7 +90,7 @@ impl Json for Value {
                 entries.is_empty()
             }
             Some(Value::Array(items)) => {
-                items.retain_mut(|item| keep(item["name"].clone().text(), item));
+                items.retain_mut(|item| keep(item.at("name").clone().text(), item));
                 items.is_empty()
             }
             _ => false,
@@ -88,32 +100,36 @@ impl Json for Value {
         }
     }
 
-    fn walk(&self, path: &str, visit: &mut impl FnMut(&str, &Value)) {
-        visit(path, self);
-        self.entries().for_each(|(key, value)| value.walk(&field(path, key), visit));
-        self.items().iter().enumerate().for_each(|(index, value)| value.walk(&item(path, index, value), visit));
-    }
-
-    fn walk_mut(&mut self, path: &str, visit: &mut impl FnMut(&str, &mut Value)) {
-        visit(path, self);
+    fn each(&self, visit: &mut impl FnMut(&Value)) {
+        visit(self);
         match self {
-            Value::Object(entries) => {
-                entries.iter_mut().for_each(|(key, value)| value.walk_mut(&field(path, key), visit))
-            }
-            Value::Array(items) => {
-                items
-                    .iter_mut()
-                    .enumerate()
-                    .for_each(|(index, value)| value.walk_mut(&item(path, index, value), visit));
-            }
+            Value::Object(entries) => entries.values().for_each(|value| value.each(visit)),
+            Value::Array(items) => items.iter().for_each(|value| value.each(visit)),
             _ => {}
         }
     }
 
+    fn each_mut(&mut self, visit: &mut impl FnMut(&mut Value)) {
+        visit(self);
+        match self {
+            Value::Object(entries) => entries.values_mut().for_each(|value| value.each_mut(visit)),
+            Value::Array(items) => items.iter_mut().for_each(|value| value.each_mut(visit)),
+            _ => {}
+        }
+    }
+
+    fn walk(&self, path: &str, visit: &mut impl FnMut(&str, &Value)) {
+        walk(self, &mut path.to_owned(), visit);
+    }
+
+    fn walk_mut(&mut self, path: &str, visit: &mut impl FnMut(&str, &mut Value)) {
+        walk_mut(self, &mut path.to_owned(), visit);
+    }
+
     fn mentions(&self, text: &str) -> bool {
-        self.text().contains(text)
-            || self.items().iter().any(|value| value.mentions(text))
-            || self.entries().any(|(_, value)| value.mentions(text))
+        let (finder, mut found) = (memchr::memmem::Finder::new(text), false);
+        self.each(&mut |value| found = found || finder.find(value.text().as_bytes()).is_some());
+        found
     }
 }
 
@@ -122,19 +138,61 @@ const MAX_NAME_BYTES: usize = 320;
 
 /// The path of a field.
 pub(crate) fn field(path: &str, key: &str) -> String {
-    let key = &key[..key.floor_char_boundary(MAX_NAME_BYTES)];
-    match (path.is_empty(), key.contains(['.', '/'])) {
-        (_, true) => format!("{path}[{key}]"),
-        (true, false) => key.to_owned(),
-        (false, false) => format!("{path}.{key}"),
-    }
+    let mut path = path.to_owned();
+    push_field(&mut path, key);
+    path
 }
 
 /// The path of an item: by its name if it has one, which stays the same when others are removed.
 pub(crate) fn item(path: &str, index: usize, value: &Value) -> String {
-    match value["name"].as_str().filter(|name| name.len() <= MAX_NAME_BYTES) {
-        Some(name) => format!("{path}[{name}]"),
-        None => format!("{path}[{index}]"),
+    let mut path = path.to_owned();
+    push_item(&mut path, index, value);
+    path
+}
+
+fn push_field(path: &mut String, key: &str) {
+    let key = &key[..key.floor_char_boundary(MAX_NAME_BYTES)];
+    match (path.is_empty(), key.bytes().any(|byte| matches!(byte, b'.' | b'/'))) {
+        (_, true) => path.extend(["[", key, "]"]),
+        (true, false) => path.push_str(key),
+        (false, false) => path.extend([".", key]),
+    }
+}
+
+fn push_item(path: &mut String, index: usize, value: &Value) {
+    match value.at("name").as_str().filter(|name| name.len() <= MAX_NAME_BYTES) {
+        Some(name) => path.extend(["[", name, "]"]),
+        None => path.extend(["[", &index.to_string(), "]"]),
+    }
+}
+
+fn walk(value: &Value, path: &mut String, visit: &mut impl FnMut(&str, &Value)) {
+    visit(path, value);
+    let length = path.len();
+    for (key, value) in value.entries() {
+        push_field(path, key);
+        walk(value, path, visit);
+        path.truncate(length);
+    }
+    for (index, value) in value.items().iter().enumerate() {
+        push_item(path, index, value);
+        walk(value, path, visit);
+        path.truncate(length);
+    }
+}
+
+fn walk_mut(value: &mut Value, path: &mut String, visit: &mut impl FnMut(&str, &mut Value)) {
+    visit(path, value);
+    let length = path.len();
+    for (key, value) in value.as_object_mut().into_iter().flatten() {
+        push_field(path, key);
+        walk_mut(value, path, visit);
+        path.truncate(length);
+    }
+    for (index, value) in value.as_array_mut().into_iter().flatten().enumerate() {
+        push_item(path, index, value);
+        walk_mut(value, path, visit);
+        path.truncate(length);
     }
 }
 

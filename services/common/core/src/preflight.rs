@@ -1,12 +1,16 @@
 //! From a source to the draft of its preflight.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, OnceLock},
+};
 
 use crate::{
-    Change, Refusal, Source,
+    Change, Objects, Refusal, Source, Verified,
     changes::distinct,
     json::Json,
     kinds,
+    memo::Memo,
     rules::{self, Built},
     settings::{Choices, Operator, Timeouts},
     shape::Shape,
@@ -60,33 +64,66 @@ pub enum Draft {
 
 /// Drafts the preflight of a source.
 pub fn derive(source: &Source, operator: &Operator, choices: &Choices) -> Result<Derived, Refusal> {
-    let workload = kinds::read(source, &choices.pools)?;
-    let shape = workload.shape.clone();
-    let draft = match rules::build(source, workload, operator, choices) {
-        Ok(built) => Draft::Ready(Preflight::of(&built, source, choices.timeouts)),
-        Err(stop) => stop.verdict().map(|(verdict, recipe_skeleton)| Draft::Stopped { verdict, recipe_skeleton })?,
-    };
-    Ok(Derived { shape, draft })
+    Ok(Drafted::of(source, operator, choices)?.derived.clone())
+}
+
+/// The rules' work on one source, under one set of choices.
+pub(crate) struct Drafted {
+    pub derived: Derived,
+    /// What a ready draft was made from, and the objects that its manifest spells.
+    pub made: Option<(Built, Objects)>,
+    /// The draft, if it meets the invariants, once someone has asked.
+    pub verified: OnceLock<Option<Verified>>,
+}
+
+impl Drafted {
+    pub(crate) fn of(source: &Source, operator: &Operator, choices: &Choices) -> Result<Arc<Self>, Refusal> {
+        static DRAFTED: Memo<Arc<Drafted>> = Memo::new();
+        let make = || Self::make(source, operator, choices).map(Arc::new);
+        match source.key {
+            Some(key) => DRAFTED.get_or_make(key.and(&format!("{operator:?}{choices:?}")), make),
+            None => make(),
+        }
+    }
+
+    fn make(source: &Source, operator: &Operator, choices: &Choices) -> Result<Self, Refusal> {
+        let workload = kinds::read(source, &choices.pools)?;
+        let shape = workload.shape.clone();
+        let (draft, made) = match rules::build(source, workload, operator, choices) {
+            Ok(built) => {
+                let (preflight, objects) = Preflight::of(&built, source, choices.timeouts);
+                (Draft::Ready(preflight), Some((built, objects)))
+            }
+            Err(stop) => {
+                let (verdict, recipe_skeleton) = stop.verdict()?;
+                (Draft::Stopped { verdict, recipe_skeleton }, None)
+            }
+        };
+        Ok(Self { derived: Derived { shape, draft }, made, verified: OnceLock::new() })
+    }
 }
 
 impl Preflight {
-    pub(crate) fn of(built: &Built, source: &Source, timeouts: Timeouts) -> Self {
+    /// The preflight, and the objects that its manifest spells.
+    pub(crate) fn of(built: &Built, source: &Source, timeouts: Timeouts) -> (Self, Objects) {
         let fingerprint = built.template.fingerprint(built.expectation.step.as_ref());
         let name = format!("pf-{}-{}", slug(source.name(), NAME_BYTES), &fingerprint[..8]);
         let objects = built.template.render(&name, timeouts);
         let mut images = BTreeSet::new();
-        objects.workload.walk("", &mut |_, value| {
-            images.extend(value["image"].as_str().or(value["image"]["reference"].as_str()).map(str::to_owned));
+        objects.workload.each(&mut |value| {
+            let image = value.at("image");
+            images.extend(image.as_str().or(image["reference"].as_str()).map(str::to_owned));
         });
         let named = |change: &Change| Change { to: template::fill(&change.to, &name, timeouts), ..change.clone() };
-        Self {
-            manifest: yaml::write(&[objects.dependents, vec![objects.workload]].concat()),
+        let preflight = Self {
+            manifest: yaml::write(objects.all()),
             changes: distinct(built.notes.changes.iter().map(named)),
             features: built.features.clone(),
             images: images.into_iter().collect(),
             name,
             fingerprint,
-        }
+        };
+        (preflight, objects)
     }
 }
 

@@ -1,5 +1,7 @@
 //! A production manifest: one workload, and the objects that it refers to.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use crate::{
@@ -7,7 +9,9 @@ use crate::{
     changes::distinct,
     json::Json,
     kinds::{self, Kind},
-    labels, mask, unfilled, yaml,
+    labels, mask,
+    memo::{Key, Memo},
+    unfilled, yaml,
 };
 
 /// A production workload, and the objects that came with it. Credentials are masked as it is read, so that nothing
@@ -15,8 +19,10 @@ use crate::{
 #[derive(Debug, Clone)]
 pub struct Source {
     pub(crate) kind: &'static Kind,
-    pub(crate) workload: Value,
-    pub(crate) others: Vec<Value>,
+    pub(crate) workload: Arc<Value>,
+    pub(crate) others: Arc<[Value]>,
+    /// Stands for the text that it was read from.
+    pub(crate) key: Option<Key>,
 }
 
 /// An object that a workload refers to.
@@ -45,8 +51,8 @@ pub fn missing_references(objects: &[Value]) -> Vec<Reference> {
 
 fn references(object: &Value) -> Vec<Reference> {
     let mut found = Vec::from_iter(kinds::runtime_reference(object));
-    object["spec"].walk("", &mut |_, value| {
-        let names = CONFIG_MAP_REFERENCES.iter().filter_map(|key| value[key]["name"].as_str());
+    object["spec"].each(&mut |value| {
+        let names = CONFIG_MAP_REFERENCES.iter().filter_map(|key| value.at(key).at("name").as_str());
         found.extend(names.map(|name| Reference {
             api_version: "v1".into(),
             kind: "ConfigMap".into(),
@@ -62,6 +68,12 @@ pub(crate) const CONFIG_MAP_REFERENCES: [&str; 3] = ["configMap", "configMapRef"
 impl Source {
     /// Reads a manifest. `workload`, as NAME or KIND/NAME, picks one of several.
     pub fn read(text: &str, workload: Option<&str>) -> Result<Self, Refusal> {
+        static READ: Memo<Source> = Memo::new();
+        let key = Key::of(text).and(&format!("{workload:?}"));
+        READ.get_or_make(key, || Self::parse(text, workload, key))
+    }
+
+    fn parse(text: &str, workload: Option<&str>, key: Key) -> Result<Self, Refusal> {
         let mut objects = yaml::read(text)?;
         let (index, kind) = choose(&objects, workload)?;
         let mut workload = objects.swap_remove(index);
@@ -88,13 +100,13 @@ impl Source {
             mask::mask_object(object);
         }
         unfilled::check(&workload)?;
-        Ok(Self { kind, workload, others })
+        Ok(Self { kind, workload: workload.into(), others: others.into(), key: Some(key) })
     }
 
     /// A workload as it stands, with nothing beside it.
     pub(crate) fn alone(workload: &Value) -> Result<Self, Refusal> {
         let (_, kind) = choose(std::slice::from_ref(workload), None)?;
-        Ok(Self { kind, workload: workload.clone(), others: Vec::new() })
+        Ok(Self { kind, workload: workload.clone().into(), others: Arc::default(), key: None })
     }
 
     /// The workload, as KIND/NAME.
@@ -116,7 +128,7 @@ impl Source {
 
     /// The workload and what it refers to, as YAML, with credentials masked.
     pub fn manifest(&self) -> String {
-        yaml::write(&[std::slice::from_ref(&self.workload), &self.others].concat())
+        yaml::write([&*self.workload].into_iter().chain(&*self.others))
     }
 }
 

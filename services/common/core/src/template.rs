@@ -66,7 +66,7 @@ impl Objects {
         let (pod, workload) = deadlines(timeouts);
         let mut objects = self.clone();
         for object in objects.dependents.iter_mut().chain([&mut objects.workload]) {
-            object.walk_mut("", &mut |_, value| match value.text() {
+            object.each_mut(&mut |value| match value.text() {
                 POD_DEADLINE => *value = pod.into(),
                 WORKLOAD_DEADLINE => *value = workload.into(),
                 text if text.contains(NAME) => *value = text.replace(NAME, name).into(),
@@ -78,9 +78,9 @@ impl Objects {
 
     pub(crate) fn stamp(&self, stamp: &Stamp<'_>) -> Self {
         let mut objects = self.render(stamp.name, stamp.timeouts);
-        objects.workload.walk_mut("", &mut |_, container| {
-            let launches = container["volumeMounts"].named(LAUNCHER_VOLUME).is_some();
-            if container["image"].is_string() && (launches || pod::accelerators(container).is_some()) {
+        objects.workload.each_mut(&mut |container| {
+            let launches = container.at("volumeMounts").named(LAUNCHER_VOLUME).is_some();
+            if container.at("image").is_string() && (launches || pod::accelerators(container).is_some()) {
                 for (name, value) in RUN_VARIABLES.into_iter().zip([stamp.nonce, &stamp.salt.to_string()]) {
                     pod::set_env(container, name, &pod::literal(value));
                 }
@@ -91,7 +91,7 @@ impl Objects {
 
     /// A hash of everything that runs, and of the proof that it must give. The order of keys does not count.
     pub(crate) fn fingerprint(&self, proof: Option<&StepProof>) -> String {
-        let mut whole = serde_json::json!([self.dependents, self.workload, proof]);
+        let mut whole = Value::from([self.dependents.clone().into(), self.workload.clone(), serde_json::json!(proof)]);
         whole.walk_mut("", &mut |path, value| {
             // A quantity means the same as a number and as a string.
             if value.is_number() && path.contains(".resources.") {

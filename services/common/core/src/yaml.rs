@@ -38,12 +38,12 @@ pub fn read_as<T: DeserializeOwned>(text: &str) -> Result<T, Refusal> {
 }
 
 /// The objects as YAML documents.
-pub fn write(objects: &[Value]) -> String {
-    let document = |object| {
+pub fn write<'a>(objects: impl IntoIterator<Item = &'a Value>) -> String {
+    let document = |object: &Value| {
         let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX, min_fold_chars: usize::MAX };
         serde_saphyr::to_string_with_options(object, options).expect("JSON values have a YAML form")
     };
-    objects.iter().map(document).collect::<Vec<_>>().join("---\n")
+    objects.into_iter().map(document).collect::<Vec<_>>().join("---\n")
 }
 
 fn bounded(text: &str) -> Result<&str, Refusal> {

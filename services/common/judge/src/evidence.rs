@@ -7,6 +7,8 @@ use serde_json::Value;
 use crate::{Cause, signatures::LOGS};
 
 pub(crate) const MARKER: &str = "PREFLIGHT_EVIDENCE ";
+/// Begins the line that a launcher prints before it runs anything.
+pub(crate) const START_MARKER: &str = "PREFLIGHT_START ";
 
 /// What one process reports. A field that is absent gets a value that fails its check.
 #[derive(Debug, Default, Deserialize)]
@@ -33,6 +35,15 @@ pub(crate) struct Evidence {
 
 pub(crate) fn has_nonce(json: &str, nonce: &str) -> bool {
     !nonce.is_empty() && serde_json::from_str::<Value>(json).is_ok_and(|line| line["nonce"] == nonce)
+}
+
+/// The start line that an evidence line says came before it.
+pub(crate) fn start(json: &str) -> Option<u64> {
+    start_id(serde_json::from_str::<Value>(json).ok()?["start"].as_str()?)
+}
+
+pub(crate) fn start_id(text: &str) -> Option<u64> {
+    u64::from_str_radix(text.split(' ').next()?, 16).ok()
 }
 
 /// Masks the one field that holds free text. Masking the whole line could break its JSON.

@@ -2,6 +2,7 @@
 
 use std::{
     borrow::Cow,
+    collections::BTreeSet,
     sync::{Arc, LazyLock},
 };
 
@@ -22,6 +23,8 @@ const EXCERPT_LINES: usize = 10;
 /// More than is ever shown, so that a credential at the edge of what is shown is still whole when it is masked.
 const KEPT_LINE_BYTES: usize = 700;
 const MAX_HITS: usize = 12;
+/// Launchers that may start in one log beyond those that owe evidence.
+const SPARE_STARTS: usize = 64;
 /// How many lines after the first fatal one may still add to its cause.
 const AFTERMATH: u64 = 40;
 const TRACEBACK: &str = "Traceback (most recent call last):";
@@ -99,6 +102,8 @@ struct Reader {
     /// That of the one before, which a chained exception inherits.
     last_traceback: Option<Force>,
     highest_step: Option<u64>,
+    /// The start lines of launchers.
+    starts: BTreeSet<u64>,
     now: Millis,
     news: bool,
 }
@@ -112,6 +117,7 @@ impl Scanner {
             traceback: None,
             last_traceback: None,
             highest_step: None,
+            starts: BTreeSet::new(),
             now: 0,
             news: false,
         };
@@ -128,7 +134,15 @@ impl Scanner {
     /// Ends the log.
     pub fn close(&mut self, reach: Reach) {
         self.lines.flush(|line, continued| self.reader.read(line, continued));
-        self.reader.log.reach = reach;
+        let Reader { log, starts, .. } = &mut self.reader;
+        // The kubelet serves only a log's current file, and does not say that there were others.
+        let mut named = log.evidence.iter().filter_map(|line| evidence::start(&line.text));
+        log.reach = match reach {
+            Reach::Whole if named.any(|start| !starts.contains(&start)) => {
+                Reach::Lost("its start is missing, as after rotation or a pipe through `tail`".to_owned())
+            }
+            reach => reach,
+        };
     }
 
     /// What the log has shown so far.
@@ -163,6 +177,12 @@ impl Reader {
             return;
         }
         if !continued {
+            if let Some(start) = body.strip_prefix(evidence::START_MARKER).and_then(evidence::start_id) {
+                if self.starts.len() < self.rules.processes as usize + SPARE_STARTS {
+                    self.starts.insert(start);
+                }
+                return;
+            }
             self.keep(line);
             self.log.position += u64::from(!indented && !body.is_empty());
             // A shell's trace quotes its commands, and so proves nothing either way.

@@ -99,7 +99,7 @@ fn argument_edits(before: &Sighting, after: &Sighting, draft: &Sighting, steps: 
 fn without_launcher(manifest: &str, source: &Source) -> Result<Source, Refusal> {
     let mut objects = yaml::read(manifest)?;
     for object in objects.iter_mut().filter(|object| Kind::of(object).is_some()) {
-        object.walk_mut("", &mut |_, value| {
+        object.each_mut(&mut |value| {
             for list in ["volumes", "volumeMounts"] {
                 value.retain_under(list, |name, _| !name.starts_with(LAUNCHER_VOLUME));
             }

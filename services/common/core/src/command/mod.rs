@@ -122,7 +122,8 @@ pub(crate) fn train(
     set_variables(container, variables, &place.path, notes);
     let (recipe, program) = (trainer.recipe.clone(), survey::title(trainer.call));
     let repeats_call = |text: &str| {
-        text.contains(&format!(" {program} ")) && starts_itself(&[text.split(' ').next().unwrap_or(text).into()])
+        text.split_once(' ').is_some_and(|(first, _)| starts_itself(&[first.into()]))
+            && text.contains(&format!(" {program} "))
     };
     notes.remove_where(container, &place.path, "env", |_, variable| {
         (repeats_call(variable["value"].text()) && !variable.mentions(LAUNCHER))

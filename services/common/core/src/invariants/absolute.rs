@@ -1,6 +1,6 @@
 //! The invariants that can be held against the source alone, with no knowledge of the rules.
 
-use std::collections::BTreeSet;
+use std::{borrow::Cow, collections::BTreeSet};
 
 use serde_json::Value;
 
@@ -11,8 +11,9 @@ use crate::{
     glob,
     json::{Json, field, item},
     kinds::{self, Workload},
+    launcher::{GUARD_FILE, LAUNCHER_FILE},
     mask, pod,
-    rules::{GUARD_FILE, LAUNCHER_FILE, is_allowed_volume},
+    rules::is_allowed_volume,
     settings::{Choices, Operator},
     shape::Shape,
     source::title,
@@ -21,7 +22,7 @@ use crate::{
 };
 
 pub(super) fn check(
-    objects: &[Value],
+    objects: &[&Value],
     workload: &Value,
     source: &Workload,
     operator: &Operator,
@@ -29,12 +30,12 @@ pub(super) fn check(
 ) -> Vec<Finding> {
     let mut findings = Vec::from_iter(shape(workload, &source.shape, choices));
     workload.walk("", &mut |path, template| {
-        if template["spec"]["containers"].is_array() {
+        if template.at("spec").at("containers").is_array() {
             pod(template, path, source, operator, &mut findings);
         }
     });
     let mut launched = workload.mentions(LAUNCHER);
-    for object in objects {
+    for &object in objects {
         let name = title(object);
         if !std::ptr::eq(object, workload) && !matches!(object["kind"].text(), "ConfigMap" | "Service") {
             findings.push(violation(
@@ -50,9 +51,9 @@ pub(super) fn check(
                 format!("it is not in the namespace {}", operator.namespace),
             ));
         }
-        let mut rest = object.clone();
+        let mut rest = Cow::Borrowed(object);
         if object["data"][LAUNCHER_FILE.0].is_string() {
-            rest.remove("data");
+            rest.to_mut().remove("data");
             for (file, _) in [LAUNCHER_FILE, GUARD_FILE].iter().filter(|(file, text)| object["data"][file] != **text) {
                 findings.push(violation("LAUNCHER_CHANGED", &name, format!("{file} is not this version's")));
             }
@@ -134,7 +135,7 @@ fn strings(object: &Value, root: &str, operator: &Operator, findings: &mut Vec<F
         if let Some(url) = BUCKET.find_iter(value.text()).find(|url| !is_scratch(url.as_str())) {
             findings.push(violation("STORAGE_SURVIVES", path, format!("it names {}", url.as_str())));
         }
-        let secret = ["secretKeyRef", "secretRef"].iter().find_map(|key| value[key]["name"].as_str());
+        let secret = ["secretKeyRef", "secretRef"].iter().find_map(|key| value.at(key).at("name").as_str());
         if let Some(name) = secret.filter(|name| !glob::any(&operator.policy.allow.secrets, name)) {
             findings.push(violation(
                 "CREDENTIAL_SURVIVES",

@@ -1,5 +1,7 @@
 //! Compares a candidate with what the rules make of its source.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use super::violation;
@@ -38,7 +40,8 @@ pub(super) fn reconcile(built: &mut Built, candidate: &[Value], name: &str, time
     let expected = built.template.render(name, timeouts);
     let mut comparison = Comparison { findings: Vec::new(), notes: &mut built.notes };
     let mut unclaimed: Vec<&Value> = candidate.iter().collect();
-    let templates = built.template.dependents.iter_mut().chain([&mut built.template.workload]);
+    let template = Arc::make_mut(&mut built.template);
+    let templates = template.dependents.iter_mut().chain([&mut template.workload]);
     for (expected, template) in expected.all().zip(templates) {
         match unclaimed.iter().position(|object| title(object) == title(expected)) {
             Some(index) => {

@@ -7,17 +7,20 @@
 mod absolute;
 mod difference;
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use crate::{
-    Objects, Preflight, Refusal, Source, Stamp,
+    Draft, Objects, Preflight, Refusal, Source, Stamp,
     changes::distinct,
     expectation::Expectation,
     json::Json,
     kinds::{self, Kind},
     labels,
+    preflight::Drafted,
     recipe::Author,
-    rules::{self, PLAN_FILE},
+    rules::{self, Built, PLAN_FILE},
     settings::{Choices, Operator},
     shape::Shape,
     stop::Stop,
@@ -76,11 +79,37 @@ pub struct Verified {
     pub volatile: Option<String>,
     /// Why this may not go to a cluster: the source has host access that nobody granted.
     pub forbidden: Option<Refusal>,
-    template: Objects,
+    template: Arc<Objects>,
     source: Source,
 }
 
 impl Verified {
+    fn of(preflight: Preflight, built: &Built, source: &Source, steps: u32) -> Self {
+        let not_run = "anything on hardware: nothing has run".to_owned();
+        let verdict = Verdict {
+            outcome: Outcome::Pass,
+            level: Level::Static,
+            summary: "The preflight meets every invariant. Nothing has run on hardware.".to_owned(),
+            findings: distinct(built.notes.warnings.clone()),
+            not_covered: [vec![not_run], built.expectation.not_covered.clone()].concat(),
+        };
+        Self {
+            unpinned_images: preflight.images.iter().filter(|image| !image.contains("@sha256:")).cloned().collect(),
+            preflight,
+            shape: built.shape.clone(),
+            expectation: built.expectation.clone(),
+            verdict,
+            steps,
+            model_written: built.recipe.author == Author::Model,
+            has_harness: built.recipe.harness.is_some(),
+            recipe: built.recipe.text.clone(),
+            volatile: built.notes.volatile.clone(),
+            forbidden: built.forbidden.clone(),
+            template: built.template.clone(),
+            source: source.clone(),
+        }
+    }
+
     /// The objects to create for one run.
     pub fn stamp(&self, stamp: &Stamp<'_>) -> Objects {
         self.template.stamp(stamp)
@@ -104,6 +133,9 @@ fn violation(code: &str, path: &str, what: impl std::fmt::Display) -> Finding {
 
 /// Holds a candidate, whoever wrote it, to every invariant.
 pub fn verify(source: &Source, candidate: &str, operator: &Operator, choices: &Choices) -> Result<Verified, Rejection> {
+    if let Some(verified) = own_draft(source, candidate, operator, choices) {
+        return Ok(verified);
+    }
     let objects = yaml::read(candidate).map_err(|refusal| Refusal::at("the candidate", refusal))?;
     let workload = kinds::read(source, &choices.pools)?;
     let failed = |findings: Vec<Finding>| {
@@ -115,7 +147,7 @@ pub fn verify(source: &Source, candidate: &str, operator: &Operator, choices: &C
         let what = format!("it has {} workloads, and must have one", workloads.len());
         return Err(failed(vec![violation("UNEXPECTED_OBJECT", "the candidate", what)]));
     };
-    let mut findings = absolute::check(&objects, own, &workload, operator, choices);
+    let mut findings = absolute::check(&Vec::from_iter(&objects), own, &workload, operator, choices);
 
     let choices = Choices { steps: planned_steps(&objects).max(choices.steps), ..choices.clone() };
     let mut built = match rules::build(source, workload, operator, &choices) {
@@ -129,30 +161,25 @@ pub fn verify(source: &Source, candidate: &str, operator: &Operator, choices: &C
         return Err(failed(findings));
     }
 
-    let preflight = Preflight::of(&built, source, choices.timeouts);
-    let not_run = "anything on hardware: nothing has run".to_owned();
-    let verdict = Verdict {
-        outcome: Outcome::Pass,
-        level: Level::Static,
-        summary: "The preflight meets every invariant. Nothing has run on hardware.".to_owned(),
-        findings: distinct(built.notes.warnings),
-        not_covered: [vec![not_run], built.expectation.not_covered.clone()].concat(),
+    let (preflight, _) = Preflight::of(&built, source, choices.timeouts);
+    Ok(Verified::of(preflight, &built, source, choices.steps))
+}
+
+/// A candidate that is the rules' own draft, letter for letter, need not be parsed and compared with itself.
+fn own_draft(source: &Source, candidate: &str, operator: &Operator, choices: &Choices) -> Option<Verified> {
+    let drafted = Drafted::of(source, operator, choices).ok()?;
+    let (Draft::Ready(preflight), Some((built, objects))) = (&drafted.derived.draft, &drafted.made) else {
+        return None;
     };
-    Ok(Verified {
-        unpinned_images: preflight.images.iter().filter(|image| !image.contains("@sha256:")).cloned().collect(),
-        preflight,
-        shape: built.shape,
-        expectation: built.expectation,
-        verdict,
-        steps: choices.steps,
-        model_written: built.recipe.author == Author::Model,
-        has_harness: built.recipe.harness.is_some(),
-        recipe: built.recipe.text,
-        volatile: built.notes.volatile,
-        forbidden: built.forbidden,
-        template: built.template,
-        source: source.clone(),
-    })
+    if candidate != preflight.manifest || candidate.len() > yaml::MAX_BYTES {
+        return None;
+    }
+    let check = || {
+        let workload = kinds::read(source, &choices.pools).ok()?;
+        let findings = absolute::check(&Vec::from_iter(objects.all()), &objects.workload, &workload, operator, choices);
+        findings.is_empty().then(|| Verified::of(preflight.clone(), built, source, choices.steps))
+    };
+    drafted.verified.get_or_init(check).clone()
 }
 
 fn planned_steps(objects: &[Value]) -> u32 {

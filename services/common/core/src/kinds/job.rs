@@ -64,8 +64,8 @@ pub(super) fn role(
     let parallelism = pod::count(spec, path, "parallelism")?.unwrap_or(1);
     let size = pod::count(spec, path, "completions")?.map_or(parallelism, |completions| completions.min(parallelism));
     let mut role = Role::new(name, format!("{path}.template"), &spec["template"], groups, size)?;
-    role.fields = spec.clone();
-    role.fields.remove("template");
+    let fields = spec.entries().filter(|(key, _)| *key != "template");
+    role.fields = Value::Object(fields.map(|(key, value)| (key.clone(), value.clone())).collect());
     let retries =
         ["podFailurePolicy", "backoffLimitPerIndex", "maxFailedIndexes", "podReplacementPolicy", "successPolicy"];
     reader.notes.remove(&mut role.fields, path, &retries, "every pod must succeed, and at its first try");

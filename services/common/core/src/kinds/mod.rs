@@ -70,7 +70,7 @@ pub(crate) fn why_unsupported(objects: &[Value]) -> Refusal {
     let kinds: Vec<String> = KINDS.iter().map(|kind| format!("{}.{}", kind.name, kind.group)).collect();
     let runs_pods = |object: &&Value| {
         let mut found = false;
-        object.walk("", &mut |_, value| found |= value["containers"].is_array());
+        object.each(&mut |value| found |= value.at("containers").is_array());
         found
     };
     let Some(object) = objects.iter().find(runs_pods).or(objects.first()) else {

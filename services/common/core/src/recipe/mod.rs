@@ -7,7 +7,7 @@ pub(crate) mod validate;
 
 use std::collections::BTreeMap;
 
-pub use pattern::{Pattern, Search, Whole};
+pub use pattern::{Engine, Pattern, Search, Whole};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -225,7 +225,7 @@ fn extend(parent: &str, own: &Value) -> Result<Value, Refusal> {
     let index = names.iter().position(|name| *name == parent);
     let index =
         index.ok_or_else(|| Refusal::at("extends", format!("`{parent}` is not one of {}", names.join(", "))))?;
-    let mut whole: Value = yaml::read_as(select::TEXTS[index])?;
+    let mut whole: Value = select::read_shipped(select::TEXTS[index]);
     for (key, value) in own.entries() {
         let slot = whole.slot(key);
         *slot = if value.is_array() { [value.items(), slot.items()].concat().into() } else { value.clone() };

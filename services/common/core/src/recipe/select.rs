@@ -3,17 +3,22 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
+use serde::de::DeserializeOwned;
 
 use super::{CodeMatcher, Recipe, plain_key};
-use crate::{command::settings::Settings, yaml};
+use crate::command::settings::Settings;
 
+/// The files of `recipes/`, as JSON, which is much quicker to read at each start.
 pub(super) const TEXTS: &[&str] = include!(concat!(env!("OUT_DIR"), "/recipes.rs"));
 
 /// The recipes that ship, in the order in which they are tried.
 pub(crate) fn shipped() -> &'static [Recipe] {
-    static SHIPPED: LazyLock<Vec<Recipe>> =
-        LazyLock::new(|| TEXTS.iter().map(|text| yaml::read_as(text).expect("shipped recipes are tested")).collect());
+    static SHIPPED: LazyLock<Vec<Recipe>> = LazyLock::new(|| TEXTS.iter().map(|text| read_shipped(text)).collect());
     &SHIPPED
+}
+
+pub(super) fn read_shipped<T: DeserializeOwned>(json: &str) -> T {
+    serde_json::from_str(json).expect("shipped recipes are tested")
 }
 
 /// A Python program, as a recipe sees it.

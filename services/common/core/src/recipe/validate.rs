@@ -57,9 +57,8 @@ pub(super) fn check(recipe: &Recipe) -> Result<(), Refusal> {
     if whole.len() + search.len() > MAX_PATTERNS {
         return Err(refuse(format!("it has more than {MAX_PATTERNS} regular expressions")));
     }
-    let mut compiled =
-        whole.iter().map(|pattern| pattern.compile()).chain(search.iter().map(|pattern| pattern.compile()));
-    compiled.try_for_each(|regex| regex.map(drop).map_err(|error| refuse(error.to_string())))
+    let fault = whole.iter().find_map(|it| it.fault()).or_else(|| search.iter().find_map(|it| it.fault()));
+    fault.map_or(Ok(()), |fault| Err(refuse(fault.clone())))
 }
 
 fn check_rule(rule: &Rule, is_kept: impl Fn(&str) -> bool) -> Result<(), String> {
@@ -80,5 +79,14 @@ fn check_rule(rule: &Rule, is_kept: impl Fn(&str) -> bool) -> Result<(), String>
 fn every_shipped_recipe_is_valid() {
     for recipe in super::select::shipped() {
         check(recipe).unwrap();
+    }
+}
+
+#[test]
+fn a_shipped_recipe_reads_as_its_file_would_from_a_user() {
+    for recipe in super::select::shipped() {
+        let text = std::fs::read_to_string(format!("{}/recipes/{}.yaml", env!("CARGO_MANIFEST_DIR"), recipe.name));
+        let read = Recipe { text: None, ..Recipe::parse(&text.unwrap()).unwrap() };
+        assert_eq!(format!("{read:?}"), format!("{recipe:?}"));
     }
 }

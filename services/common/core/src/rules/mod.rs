@@ -12,14 +12,10 @@ mod spelling;
 mod trainers;
 mod volumes;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use self::cast::Mode;
-pub(crate) use self::{
-    assemble::MAX_GRACE_SECONDS,
-    proof::{GUARD_FILE, LAUNCHER_FILE, PLAN_FILE},
-    volumes::is_allowed as is_allowed_volume,
-};
+pub(crate) use self::{assemble::MAX_GRACE_SECONDS, proof::PLAN_FILE, volumes::is_allowed as is_allowed_volume};
 use crate::{
     Objects, Refusal, Source,
     changes::Notes,
@@ -36,7 +32,7 @@ use crate::{
 /// A preflight, with its name and deadlines still open.
 #[derive(Debug, Clone)]
 pub(crate) struct Built {
-    pub template: Objects,
+    pub template: Arc<Objects>,
     pub shape: Shape,
     pub expectation: Expectation,
     pub notes: Notes,
@@ -81,7 +77,7 @@ pub(crate) fn build(
     let forbidden = ungranted_host_access(&roles, source, operator, &choices.grant, model_harness);
     let metadata = placement::workload_metadata(source, &operator.policy, &mut notes);
     let parts = assemble::Parts { frame, roles, metadata, launcher, maps, expectation: &expectation };
-    let template = assemble::objects(parts, source, operator, &mut notes);
+    let template = assemble::objects(parts, source, operator, &mut notes).into();
 
     let shrunk = trained.shrunk;
     let mut features = shrunk.kept;

@@ -12,14 +12,13 @@ use crate::{
     expectation::{self, Container, Duty, Expectation, Removal, StepProof},
     json::Json,
     kinds::{RAY_SUBMITTER, Role},
+    launcher::{GUARD_FILE, LAUNCHER_FILE},
     pod,
     recipe::Author,
     shape::Platform,
     tpu::Generation,
 };
 
-pub(crate) const LAUNCHER_FILE: (&str, &str) = ("launcher.py", include_str!("../../launcher/launcher.py"));
-pub(crate) const GUARD_FILE: (&str, &str) = ("guard.sh", include_str!("../../launcher/guard.sh"));
 pub(crate) const PLAN_FILE: &str = "plan.json";
 
 pub(super) fn expectation(job: &Job<'_>, roles: &mut [Role], trained: &Trained, notes: &mut Notes) -> Expectation {

@@ -75,7 +75,11 @@ fn fill_in(role: &mut Role, source: &Source, notes: &mut Notes) {
     let subdomain = role.template["spec"]["subdomain"].clone();
     let supplied = &role.supplied;
     pod::each_container(&mut role.template, &role.path, |path, container| {
-        for variable in container["env"].items().to_vec() {
+        let may_change = |variable: &&Value| {
+            let value = variable.at("value");
+            !value.is_string() || *value == subdomain || value == source.name()
+        };
+        for variable in container["env"].items().iter().filter(may_change).cloned().collect::<Vec<_>>() {
             let (name, value) = (variable["name"].text(), &variable["value"]);
             let names_job = crate::glob::any(&["JOBSET_NAME", "*SERVICE_NAME", "*SUBDOMAIN", "HEADLESS_*"], name)
                 && value.is_string()

@@ -120,7 +120,10 @@ impl Case {
     pub fn made(&self) -> Made {
         let Draft::Ready(draft) = self.derive().unwrap().draft else { panic!("{:?}", self.stopped()) };
         let objects = yaml::read(&draft.manifest).unwrap();
-        let verified = self.verify(&objects).unwrap();
+        let [verified, parsed] =
+            [draft.manifest.clone(), format!("# Not the draft, letter for letter.\n{}", draft.manifest)]
+                .map(|text| verify(&self.source().unwrap(), &text, &self.operator, &self.choices).unwrap());
+        assert!(format!("{verified:?}") == format!("{parsed:?}"), "the short way to verify gives another result");
         assert_eq!(verified.preflight, draft);
         Made { verified, objects }
     }

@@ -55,3 +55,16 @@ fn what_is_kept_of_a_log_does_not_grow_with_it() {
     let kept = |times| serde_json::to_string(&run.scan(&noise.repeat(times), Reach::Whole)).unwrap().len();
     assert!(kept(200) < kept(20) + 100, "{} against {}", kept(200), kept(20));
 }
+
+#[test]
+fn a_log_that_lacks_the_start_line_which_its_evidence_names_is_no_pass() {
+    for (start, passes) in
+        [("[rank0]: PREFLIGHT_START 00c0ffee\n", true), ("PREFLIGHT_START 0bad\n", false), ("", false)]
+    {
+        let mut run = Run::running(Tpu, 1);
+        let log = start.to_owned() + &run.proof(0).replace(r#""nonce":"#, r#""start":"00c0ffee","nonce":"#);
+        let verdict = run.end(0, &log, 0).verdict();
+        assert_eq!(verdict.outcome == Outcome::Pass, passes, "{verdict:?}");
+        assert!(passes || verdict.findings[0].code == "LOG_UNREADABLE", "{verdict:?}");
+    }
+}
