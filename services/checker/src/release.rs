@@ -15,9 +15,12 @@ impl Follower<'_> {
     /// Deletes the run and waits until no pod of it holds chips. Says whether that came about.
     pub(crate) async fn release(&mut self) -> bool {
         // The workload goes first, or its controller would replace the pods.
-        let objects: Vec<_> = [&self.run.workload].into_iter().chain(&self.run.dependents).cloned().collect();
-        let removed = submit::remove(self.namespace, &objects).await;
-        tokio::time::timeout(RELEASE_LIMIT, self.remove_pods()).await.is_ok() && removed
+        let (namespace, run) = (self.namespace, self.run);
+        let chips = async {
+            let removed = submit::remove(namespace, std::slice::from_ref(&run.workload)).await;
+            tokio::time::timeout(RELEASE_LIMIT, self.remove_pods()).await.is_ok() && removed
+        };
+        tokio::join!(chips, submit::remove(namespace, &run.dependents)).0
     }
 
     /// The garbage collector would do this too, but at its rate limit: seconds for a gang of 64.

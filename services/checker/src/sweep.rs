@@ -36,7 +36,7 @@ pub(crate) async fn forever(namespace: Namespace) {
     }
 }
 
-/// A kind that is not installed, or that we may not list, has nothing of ours.
+/// An optional kind that is not installed, or that we may not list, has nothing of ours.
 async fn list(namespace: &Namespace, kinds: &[(&str, &str)], selector: &str) -> kube::Result<Vec<DynamicObject>> {
     let params = ListParams::default().labels(selector);
     let mut found = Vec::new();
@@ -49,7 +49,7 @@ async fn list(namespace: &Namespace, kinds: &[(&str, &str)], selector: &str) -> 
                 metadata: item.metadata,
                 data: serde_json::Value::Null,
             })),
-            Err(error) if matches!(api::status_of(&error), Some(403 | 404)) => {}
+            Err(error) if api_version.contains('.') && matches!(api::status_of(&error), Some(403 | 404)) => {}
             Err(error) => return Err(error),
         }
     }
@@ -134,6 +134,16 @@ mod tests {
     async fn a_queued_workload_that_cannot_be_deleted_is_not_reported_as_cancelled() {
         assert_eq!(api::status_of(&cancel_queued(403).await.unwrap_err()), Some(403));
         cancel_queued(404).await.unwrap();
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn runs_that_cannot_be_listed_are_not_reported_as_cancelled() {
+        let body = json!({"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": 403}).to_string();
+        let server = tower::service_fn(move |_: Request<Body>| {
+            std::future::ready(Response::builder().status(403).body(Body::from(body.clone().into_bytes())))
+        });
+        let namespace = Namespace { client: kube::Client::new(server, "test"), name: "test".to_owned() };
+        assert_eq!(api::status_of(&cancel(&namespace, "derivation").await.unwrap_err()), Some(403));
     }
 
     #[test]
