@@ -75,7 +75,8 @@ pub fn endless_output_times_out_in_flat_memory(backend: &Backend) {
 
     let before = executor.status("VmHWM");
     assert_eq!(sandbox.run("yes | head -c 100000000").exit.stdout_bytes, 100_000_000);
-    assert!(executor.status("VmHWM") - before < 20_000, "the executor's peak grew by over 20 MB");
+    // The kernel's count is approximate, so a peak can seem to fall.
+    assert!(executor.status("VmHWM") < before + 20_000, "the executor's peak grew by over 20 MB");
 }
 
 pub fn an_orphan_holding_stdout_does_not_hold_up_the_result(backend: &Backend) {
