@@ -165,7 +165,7 @@ impl Check {
     async fn recall(&self, entry: &Entry, plan: &Plan, barred: bool) -> Option<CheckResult> {
         let stored_name = entry.preflight.as_ref()?.name.clone();
         let answer = CheckResult { fingerprint: self.fingerprint().to_owned(), stored_name, ..CheckResult::default() };
-        if let Some(own) = entry.runs.iter().find(|run| run.id == self.name) {
+        if let Some(own) = entry.runs.iter().find(|run| run.id == self.name && !run.imported) {
             let usage = Some(Usage { slice_runs: 1, ..Usage::default() });
             return Some(CheckResult { verdict: own.verdict.clone(), usage, ..answer });
         } else if barred || !reuse::is_allowed(&self.verified, &self.options) {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use preflight_core::Verified;
-use preflight_proto::v1::{Level, Outcome, Run};
+use preflight_proto::v1::{Level, Outcome, Run, Verdict};
 use preflight_rpc::convert::{self, RunOptions};
 
 /// Where and when a run would be made now.
@@ -20,8 +20,10 @@ pub(crate) fn is_allowed(verified: &Verified, options: &RunOptions) -> bool {
     !options.no_reuse && verified.volatile.is_none() && (options.trust_tags || verified.unpinned_images.is_empty())
 }
 
+/// Whether a run passed on hardware, under a checker of this library.
 pub(crate) fn passed(run: &Run) -> bool {
-    run.verdict.as_ref().is_some_and(|verdict| verdict.outcome() == Outcome::Pass && verdict.level() == Level::Hardware)
+    let passed = |verdict: &Verdict| verdict.outcome() == Outcome::Pass && verdict.level() == Level::Hardware;
+    !run.imported && run.verdict.as_ref().is_some_and(passed)
 }
 
 /// The pass to reuse, among runs that come newest first.
@@ -43,8 +45,6 @@ pub(crate) fn pass<'a>(runs: &'a [Run], present: &Present<'_>, max_age: std::tim
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
-
-    use preflight_proto::v1::Verdict;
 
     use super::*;
 
@@ -74,6 +74,13 @@ mod tests {
         assert!(!reusable(&[run(Outcome::Pass, "there", "v1", 1)], &["v1"]));
         assert!(!reusable(&[run(Outcome::Pass, "here", "v1", 1)], &["v2"]));
         assert!(!reusable(&[run(Outcome::Pass, "here", "v1", 1)], &[]));
+    }
+
+    #[test]
+    fn an_imported_pass_is_never_reused_but_an_imported_failure_counts() {
+        let imported = |outcome| Run { imported: true, ..run(outcome, "here", "v1", 1) };
+        assert!(!reusable(&[imported(Outcome::Pass)], &["v1"]));
+        assert!(!reusable(&[imported(Outcome::Fail), run(Outcome::Pass, "here", "v1", 2)], &["v1"]));
     }
 
     #[test]

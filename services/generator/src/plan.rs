@@ -3,6 +3,7 @@
 use preflight_core::{
     Derived, Draft, Refusal, Rejection, Source, authored,
     mask::mask,
+    recipe::Recipe,
     settings::{Choices, Operator},
     verdict::Finding,
 };
@@ -108,7 +109,10 @@ impl Generator {
 
 /// A stored preflight runs under the steps and recipe that it was made with, whatever passed before.
 fn rerun(entry: Entry, options: Options) -> (String, Options, Origin) {
-    let recipes = Some(entry.recipe).filter(|recipe| !recipe.is_empty()).into_iter().collect();
+    // A harness could forge evidence. One that came in a file runs only once approved, as a learned recipe.
+    let harmless = |recipe: &String| Recipe::parse(recipe).is_ok_and(|recipe| recipe.harness.is_none());
+    let recipes = Some(entry.recipe).filter(|it| !it.is_empty() && (!entry.unverified || harmless(it)));
+    let recipes = recipes.into_iter().collect();
     let options = Options { steps: entry.steps, recipes, workload: String::new(), no_reuse: true, ..options };
     (entry.source_manifest, options, Origin::Library(entry.preflight.unwrap_or_default()))
 }

@@ -1,7 +1,10 @@
 //! The library service: verified preflights, their runs, and derivations.
 
+mod export;
+mod import;
 mod lease;
 mod recipes;
+mod slots;
 
 use jiff::Timestamp;
 use preflight_proto::v1::{library_service_server::LibraryService, *};
@@ -127,7 +130,7 @@ impl LibraryService for Library {
         let mut derivations = Vec::new();
         for mut record in page.items {
             if lease::abandoned(&record, Timestamp::now()).is_some() {
-                record = entry::record_summary(&self.load(key_of(&record)).await?);
+                record = store::record::summary(&self.load(key_of(&record)).await?);
             }
             derivations.extend(record.derivation);
         }
@@ -204,6 +207,27 @@ impl LibraryService for Library {
             self.load(RecordKey::Id(derivation_id)).await?;
         }
         Ok(Response::new(ListEventsResponse { events: page.items, next_page_token: token(page.next) }))
+    }
+
+    async fn export_items(&self, request: Request<ExportItemsRequest>) -> Reply<ExportItemsResponse> {
+        self.export(&request.into_inner().page_token).await.map(Response::new)
+    }
+
+    async fn import_items(&self, request: Request<ImportItemsRequest>) -> Reply<ImportItemsResponse> {
+        Ok(Response::new(ImportItemsResponse { results: self.import(request.into_inner().items).await? }))
+    }
+
+    async fn get_slot(&self, request: Request<GetSlotRequest>) -> Reply<GetSlotResponse> {
+        let slot = self.controller_slot(&request.into_inner().key).await?;
+        Ok(Response::new(GetSlotResponse { slot: slot.map(|(slot, _)| slot) }))
+    }
+
+    async fn list_slots(&self, request: Request<ListSlotsRequest>) -> Reply<ListSlotsResponse> {
+        self.controller_slots(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn swap_slot(&self, request: Request<SwapSlotRequest>) -> Reply<SwapSlotResponse> {
+        self.swap_controller_slot(request.into_inner()).await.map(Response::new)
     }
 }
 

@@ -9,7 +9,7 @@ use tonic::Status;
 use crate::{Library, failed};
 
 /// The recipe with this text. Approval is of one text, so a harness needs it again after any change.
-fn rewritten(stored: Option<&LearnedRecipe>, offered: LearnedRecipe) -> Result<LearnedRecipe, Status> {
+pub(crate) fn rewritten(stored: Option<&LearnedRecipe>, offered: LearnedRecipe) -> Result<LearnedRecipe, Status> {
     if let Some(same) = stored.filter(|stored| stored.text == offered.text) {
         return Ok(same.clone());
     }

@@ -6,7 +6,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use rustls::{ServerConfig, pki_types::PrivatePkcs8KeyDer};
 
 /// Writes `ca.crt`, and `server.crt` and `server.key` for 127.0.0.1, and returns a TLS server that uses them.
-pub(super) fn write(folder: &Path) -> Arc<ServerConfig> {
+pub(crate) fn write(folder: &Path) -> Arc<ServerConfig> {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     authority.distinguished_name.push(DnType::CommonName, "testbed authority");

@@ -2,7 +2,7 @@
 
 pub(crate) mod api;
 mod audit;
-mod certificates;
+pub(crate) mod certificates;
 mod control_plane;
 mod pool;
 

@@ -2,11 +2,14 @@
 
 use std::cmp::Reverse;
 
-use preflight_proto::v1::{Entry, Level, Outcome, Record, Run};
+use preflight_proto::v1::{Entry, Level, Outcome, Run, Shape};
+use prost::Message;
 
-/// How many runs an entry remembers.
+/// How many of its own runs an entry remembers, and how many imported ones.
 pub const RUNS_KEPT: usize = 20;
-/// Leaves room for a suffix within the 63 bytes of a DNS label.
+/// The length of a DNS label.
+const NAME_BYTES: usize = 63;
+/// Leaves room for a suffix.
 const STEM_BYTES: usize = 48;
 
 /// An entry's name.
@@ -20,26 +23,65 @@ pub fn fingerprint(entry: &Entry) -> &str {
 }
 
 /// The entry to write after a run, or `None` if nothing changes. Only a hardware pass makes a new entry.
-pub fn with_run(stored: Option<Entry>, offered: Entry, run: Run) -> Option<Entry> {
+pub fn with_run(stored: Option<Entry>, offered: &Entry, run: &Run) -> Option<Entry> {
+    let verified = || Entry { level: Level::Hardware.into(), create_time: run.end_time, ..offered.clone() };
     let mut entry = match stored {
-        Some(stored) if stored.runs.iter().any(|known| known.id == run.id) => return None,
-        Some(stored) => stored,
-        None if passed(&run) => {
-            Entry { level: Level::Hardware.into(), create_time: run.end_time, runs: Vec::new(), ..offered }
+        Some(stored) if stored.runs.iter().any(|known| known.id == run.id && !known.imported) => return None,
+        // A file may give any manifest any fingerprint, so the pass speaks only for what ran.
+        Some(stored) if stored.unverified && passed(run) => {
+            named(name(&stored).to_owned(), Entry { runs: stored.runs, ..verified() })
         }
+        Some(stored) => stored,
+        None if passed(run) => Entry { runs: Vec::new(), ..verified() },
         None => return None,
     };
-    // By time and not by arrival, so that a pass that is recorded late cannot hide a later failure.
-    entry.runs.insert(0, run);
-    entry.runs.sort_by_key(|run| Reverse(run.end_time.map(|time| (time.seconds, time.nanos))));
-    entry.runs.truncate(RUNS_KEPT);
-
-    // Hosts and evidence grow with the slice, so only the latest run and the latest pass keep them.
-    let latest_pass = entry.runs.iter().position(passed);
-    for (_, run) in entry.runs.iter_mut().enumerate().skip(1).filter(|(index, _)| Some(*index) != latest_pass) {
-        drop_hosts(run);
-    }
+    entry.runs.retain(|known| known.id != run.id);
+    entry.runs.insert(0, run.clone());
+    trim(&mut entry.runs);
     Some(entry)
+}
+
+/// Another library's entry, as it enters this one.
+pub fn unverified(offered: Entry) -> Entry {
+    let mut entry = Entry { level: Level::Unspecified.into(), unverified: true, ..offered };
+    entry.runs.iter_mut().for_each(|run| run.imported = true);
+    trim(&mut entry.runs);
+    entry
+}
+
+/// The entry with those runs of an [`unverified`] one that it lacks, or `None` if nothing changes.
+pub fn with_imported_runs(stored: &Entry, imported: &Entry) -> Option<Entry> {
+    let new = imported.runs.iter().filter(|run| stored.runs.iter().all(|known| known.id != run.id));
+    let mut runs: Vec<_> = stored.runs.iter().chain(new).cloned().collect();
+    trim(&mut runs);
+    (runs != stored.runs).then(|| Entry { runs, ..stored.clone() })
+}
+
+/// Imported runs are counted apart, so that they never push out this library's own.
+fn trim(runs: &mut Vec<Run>) {
+    // By time and not by arrival, so that a pass that is recorded late cannot hide a later failure.
+    runs.sort_by_key(|run| Reverse(run.end_time.map(|time| (time.seconds, time.nanos))));
+    let mut seen = [(0, false); 2];
+    runs.retain_mut(|run| {
+        let (later, later_pass) = &mut seen[usize::from(run.imported)];
+        // Hosts and evidence grow with the slice, so only the latest run and the latest pass keep them.
+        if *later > 0 && (*later_pass || !passed(run)) {
+            drop_hosts(run);
+        }
+        *later += 1;
+        *later_pass |= passed(run);
+        *later <= RUNS_KEPT
+    });
+}
+
+pub(crate) fn named(name: String, mut entry: Entry) -> Entry {
+    entry.preflight.get_or_insert_default().name = name;
+    entry
+}
+
+/// The encoded shape of one slice, by which a store counts shapes.
+pub(crate) fn slice(entry: &Entry) -> Vec<u8> {
+    Shape { slices: 1, ..entry.shape.clone().unwrap_or_default() }.encode_to_vec()
 }
 
 /// Whether a run passed on hardware.
@@ -56,10 +98,13 @@ fn drop_hosts(run: &mut Run) {
 
 /// The names that a new entry may take, best first. Each is a slug, and so is safe as a file's name.
 pub fn names(entry: &Entry) -> impl Iterator<Item = String> + use<> {
-    let stem = Some(slug(name(entry), STEM_BYTES)).filter(|stem| !stem.is_empty()).unwrap_or("preflight".to_owned());
+    // An imported name may already end in a suffix.
+    let most = if entry.unverified { NAME_BYTES } else { STEM_BYTES };
+    let first = Some(slug(name(entry), most)).filter(|first| !first.is_empty()).unwrap_or("preflight".to_owned());
+    let stem = slug(&first, STEM_BYTES);
     let hash = fingerprint(entry).rsplit(':').next().unwrap_or_default();
     let marked = slug(&format!("{stem}-{}", slug(hash, 8)), usize::MAX);
-    [stem, marked.clone()].into_iter().chain((2..).map(move |number| format!("{marked}-{number}")))
+    [first, marked.clone()].into_iter().chain((2..).map(move |number| format!("{marked}-{number}")))
 }
 
 /// Lower-case letters and digits, with one dash for each run of anything else.
@@ -97,25 +142,4 @@ pub fn summary(entry: &Entry) -> Entry {
     entry.runs.truncate(1);
     entry.runs.iter_mut().for_each(drop_hosts);
     entry
-}
-
-/// A record as lists show it: without manifests, changes and hosts.
-pub fn record_summary(record: &Record) -> Record {
-    let mut record = record.clone();
-    if let Some(derivation) = &mut record.derivation {
-        derivation.recipe_skeleton.clear();
-        if let Some(preflight) = &mut derivation.preflight {
-            preflight.manifest.clear();
-            preflight.changes.clear();
-        }
-        if let Some(verdict) = &mut derivation.verdict {
-            verdict.hosts.clear();
-            verdict.not_covered.clear();
-            verdict.findings.truncate(1);
-        }
-        if let Some(progress) = &mut derivation.progress {
-            progress.hosts.clear();
-        }
-    }
-    record
 }

@@ -23,7 +23,7 @@ impl Mirror {
     }
 
     pub(crate) fn has_both(&self, name: &str) -> bool {
-        self.paths(name).iter().all(|path| path.exists())
+        self.paths(name).iter().all(|path| path.metadata().is_ok_and(|file| file.len() > 0))
     }
 
     pub(crate) fn has_either(&self, name: &str) -> bool {
@@ -34,8 +34,10 @@ impl Mirror {
         create_private_folder(&self.0)?;
         let [yaml, json] = self.paths(entry::name(entry));
         let manifest = entry.preflight.as_ref().map_or("", |preflight| &preflight.manifest);
-        self.replace(&yaml, manifest).map_err(Error::at(&yaml))?;
-        self.replace(&json, &format!("{:#}\n", provenance(entry))).map_err(Error::at(&json))
+        // An import does not wait for the disk twice an entry. A file that a power cut empties counts as gone.
+        let sync = !entry.unverified;
+        self.replace(&yaml, manifest, sync).map_err(Error::at(&yaml))?;
+        self.replace(&json, &format!("{:#}\n", provenance(entry)), sync).map_err(Error::at(&json))
     }
 
     pub(crate) fn remove(&self, name: &str) -> Result<()> {
@@ -46,11 +48,13 @@ impl Mirror {
     }
 
     /// A reader sees the old file or the new. The draft has one fixed name, so killed writers leave no litter.
-    fn replace(&self, path: &Path, text: &str) -> io::Result<()> {
+    fn replace(&self, path: &Path, text: &str, sync: bool) -> io::Result<()> {
         let draft = self.0.join(".draft");
         let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
         file.write_all(text.as_bytes())?;
-        file.sync_all()?;
+        if sync {
+            file.sync_all()?;
+        }
         fs::rename(draft, path)
     }
 }

@@ -26,11 +26,11 @@ impl Database {
     pub(super) fn swap_recipe(&self, read: Option<&LearnedRecipe>, new: &LearnedRecipe) -> Result<bool> {
         let (subject, whole) = (new.subject.clone().unwrap_or_default().encode_to_vec(), new.encode_to_vec());
         let changed = match read {
-            Some(read) => self.connection.execute(
+            Some(read) => self.execute(
                 "UPDATE OR IGNORE recipes SET name = ?, whole = ? WHERE subject = ? AND whole = ?",
                 params![new.name, whole, subject, read.encode_to_vec()],
             ),
-            None => self.connection.execute(
+            None => self.execute(
                 "INSERT OR IGNORE INTO recipes (name, whole, subject) VALUES (?, ?, ?)",
                 params![new.name, whole, subject],
             ),
@@ -39,13 +39,12 @@ impl Database {
     }
 
     pub(super) fn delete_recipe(&self, name: &str) -> Result<bool> {
-        Ok(self.connection.execute("DELETE FROM recipes WHERE name = ?", [name])? == 1)
+        Ok(self.execute("DELETE FROM recipes WHERE name = ?", [name])? == 1)
     }
 
-    pub(super) fn add_note(&self, note: &Note) -> Result<()> {
+    pub(super) fn add_note(&self, note: &Note) -> Result<bool> {
         let sql = "INSERT INTO notes (id, words, whole) VALUES (?, ?, ?) ON CONFLICT DO NOTHING";
-        self.connection.execute(sql, params![note.id, note::searchable(note), note.encode_to_vec()])?;
-        Ok(())
+        Ok(self.execute(sql, params![note.id, note::searchable(note), note.encode_to_vec()])? == 1)
     }
 
     pub(super) fn notes(&self, query: &str, most: u16) -> Result<Vec<Note>> {
@@ -63,14 +62,12 @@ impl Database {
     }
 
     pub(super) fn delete_note(&self, id: &str) -> Result<bool> {
-        Ok(self.connection.execute("DELETE FROM notes WHERE id = ?", [id])? == 1)
+        Ok(self.execute("DELETE FROM notes WHERE id = ?", [id])? == 1)
     }
 
-    pub(super) fn append_event(&self, event: &Event) -> Result<()> {
-        self.connection
-            .prepare_cached("INSERT INTO events (id, derivation_id, whole) VALUES (?, ?, ?) ON CONFLICT DO NOTHING")?
-            .execute(params![event.id, event.derivation_id, event.encode_to_vec()])?;
-        Ok(())
+    pub(super) fn append_event(&self, event: &Event) -> Result<bool> {
+        let sql = "INSERT INTO events (id, derivation_id, whole) VALUES (?, ?, ?) ON CONFLICT DO NOTHING";
+        Ok(self.execute(sql, params![event.id, event.derivation_id, event.encode_to_vec()])? == 1)
     }
 
     pub(super) fn events(&self, derivation_id: &str, page: PageRequest) -> Result<Page<Event>> {

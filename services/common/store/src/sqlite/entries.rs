@@ -3,13 +3,13 @@
 //! The database is the truth. A change notes its entry in `unmirrored` within the same transaction, and the note is
 //! removed only once the files are right, so whoever comes next finishes the work of a process that was killed.
 
-use preflight_proto::v1::{Entry, Run, Shape};
+use preflight_proto::v1::{Entry, Shape};
 use prost::Message;
-use rusqlite::{Transaction, TransactionBehavior, params};
+use rusqlite::params;
 use serde_json::json;
 
 use super::Database;
-use crate::{EntryKey, Page, PageRequest, Result, entry};
+use crate::{Amended, EntryKey, EntryRule, Page, PageRequest, Result, entry};
 
 const LIST: &str = "SELECT position, summary FROM entries WHERE position < ? ORDER BY position DESC";
 /// The trigram index cannot find words of one or two characters, so those are looked for in each row's text.
@@ -26,36 +26,36 @@ const SHAPES: &str = "
     SELECT 0, shape FROM hop WHERE shape IS NOT NULL";
 
 impl Database {
-    pub(super) fn record_run(&self, offered: Entry, run: Run) -> Result<Option<String>> {
-        self.change(|| {
-            let stored = self.entry(&EntryKey::Fingerprint(entry::fingerprint(&offered).to_owned()))?;
-            let name = stored.as_ref().map(|stored| entry::name(stored).to_owned());
-            let Some(entry) = entry::with_run(stored, offered, run) else { return Ok(name) };
-            let name = match name {
-                Some(name) => {
-                    let sql = "UPDATE entries SET summary = ?, whole = ? WHERE name = ?";
-                    let summary = entry::summary(&entry).encode_to_vec();
-                    self.connection.execute(sql, params![summary, entry.encode_to_vec(), name])?;
-                    name
-                }
-                None => self.insert(entry)?,
-            };
-            self.note_unmirrored(&name)?;
-            Ok(Some(name))
-        })
+    pub(super) fn amend_entry(&self, fingerprint: String, rule: &EntryRule) -> Result<Option<Amended>> {
+        let stored = self.entry(&EntryKey::Fingerprint(fingerprint))?;
+        let before = stored.as_ref().map(|stored| (entry::name(stored).to_owned(), entry::searchable(stored)));
+        let Some(entry) = rule(stored) else { return Ok(before.map(|(name, _)| Amended { name, changed: false })) };
+        let Some((name, text)) = before else {
+            return Ok(Some(Amended { name: self.insert_entry(entry)?, changed: true }));
+        };
+        self.execute(
+            "UPDATE entries SET shape = ?, summary = ?, whole = ? WHERE name = ?",
+            params![entry::slice(&entry), entry::summary(&entry).encode_to_vec(), entry.encode_to_vec(), name],
+        )?;
+        if entry::searchable(&entry) != text {
+            let sql = "UPDATE search SET text = ? WHERE rowid = (SELECT position FROM entries WHERE name = ?)";
+            self.execute(sql, [&entry::searchable(&entry), &name])?;
+        }
+        self.note_unmirrored(&name)?;
+        Ok(Some(Amended { name, changed: true }))
     }
 
-    fn insert(&self, mut entry: Entry) -> Result<String> {
+    pub(super) fn insert_entry(&self, entry: Entry) -> Result<String> {
         let name = self.free_name(&entry)?;
-        entry.preflight.get_or_insert_default().name.clone_from(&name);
-        let shape = Shape { slices: 1, ..entry.shape.clone().unwrap_or_default() }.encode_to_vec();
+        let entry = entry::named(name.clone(), entry);
         let (summary, whole) = (entry::summary(&entry).encode_to_vec(), entry.encode_to_vec());
-        self.connection
-            .prepare_cached("INSERT INTO entries (name, fingerprint, shape, summary, whole) VALUES (?, ?, ?, ?, ?)")?
-            .execute(params![name, entry::fingerprint(&entry), shape, summary, whole])?;
-        self.connection
-            .prepare_cached("INSERT INTO search (rowid, text) VALUES (?, ?)")?
-            .execute(params![self.connection.last_insert_rowid(), entry::searchable(&entry)])?;
+        self.execute(
+            "INSERT INTO entries (name, fingerprint, shape, summary, whole) VALUES (?, ?, ?, ?, ?)",
+            params![name, entry::fingerprint(&entry), entry::slice(&entry), summary, whole],
+        )?;
+        let position = self.connection.last_insert_rowid();
+        self.execute("INSERT INTO search (rowid, text) VALUES (?, ?)", params![position, entry::searchable(&entry)])?;
+        self.note_unmirrored(&name)?;
         Ok(name)
     }
 
@@ -72,18 +72,15 @@ impl Database {
     }
 
     pub(super) fn delete_entry(&self, name: &str) -> Result<bool> {
-        self.change(|| {
-            let sql = "DELETE FROM search WHERE rowid = (SELECT position FROM entries WHERE name = ?)";
-            self.connection.execute(sql, [name])?;
-            let found = self.connection.execute("DELETE FROM entries WHERE name = ?", [name])? == 1;
-            if found {
-                self.note_unmirrored(name)?;
-            }
-            Ok(found)
-        })
+        self.execute("DELETE FROM search WHERE rowid = (SELECT position FROM entries WHERE name = ?)", [name])?;
+        let found = self.execute("DELETE FROM entries WHERE name = ?", [name])? == 1;
+        if found {
+            self.note_unmirrored(name)?;
+        }
+        Ok(found)
     }
 
-    fn entry(&self, key: &EntryKey) -> Result<Option<Entry>> {
+    pub(super) fn entry(&self, key: &EntryKey) -> Result<Option<Entry>> {
         let (sql, key) = match key {
             EntryKey::Name(name) => ("SELECT position, whole FROM entries WHERE name = ?", name),
             EntryKey::Fingerprint(hash) => ("SELECT position, whole FROM entries WHERE fingerprint = ?", hash),
@@ -91,13 +88,11 @@ impl Database {
         Ok(self.rows(sql, [key], 1)?.pop().map(|(_, entry)| entry))
     }
 
-    /// Reads an entry, and restores its files if they have gone.
-    pub(super) fn mirrored_entry(&self, key: &EntryKey) -> Result<Option<Entry>> {
+    /// An entry, and its name if its files have gone.
+    pub(super) fn entry_and_missing_files(&self, key: &EntryKey) -> Result<(Option<Entry>, Option<String>)> {
         let entry = self.entry(key)?;
-        if let Some(name) = entry.as_ref().map(entry::name).filter(|name| !self.mirror.has_both(name)) {
-            self.change(|| self.note_unmirrored(name))?;
-        }
-        Ok(entry)
+        let name = entry.as_ref().map(entry::name).filter(|name| !self.mirror.has_both(name)).map(str::to_owned);
+        Ok((entry, name))
     }
 
     pub(super) fn entries(&self, query: &str, page: PageRequest) -> Result<Page<Entry>> {
@@ -122,35 +117,18 @@ impl Database {
     /// Finishes the mirror's pending work. If its whole folder has gone, that is every entry.
     pub(super) fn heal(&self) -> Result<()> {
         if !self.mirror.0.exists() && self.connection.prepare("SELECT 1 FROM entries")?.exists([])? {
-            self.connection.execute("INSERT OR IGNORE INTO unmirrored SELECT name FROM entries", [])?;
+            self.execute("INSERT OR IGNORE INTO unmirrored SELECT name FROM entries", [])?;
         }
         self.mirror_changes();
         Ok(())
     }
 
-    fn note_unmirrored(&self, name: &str) -> Result<()> {
-        self.connection.execute("INSERT OR IGNORE INTO unmirrored VALUES (?)", [name])?;
-        Ok(())
-    }
-
-    /// Commits to the disk itself: a failure that a power cut lost would let an earlier pass be reused.
-    fn change<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.connection.pragma_update(None, "synchronous", "FULL")?;
-        let result = self.exclusively(work);
-        self.connection.pragma_update(None, "synchronous", "NORMAL")?;
-        self.mirror_changes();
-        result
-    }
-
-    fn exclusively<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let transaction = Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate)?;
-        let result = work()?;
-        transaction.commit()?;
-        Ok(result)
+    pub(super) fn note_unmirrored(&self, name: &str) -> Result<()> {
+        self.execute("INSERT OR IGNORE INTO unmirrored VALUES (?)", [name]).map(drop)
     }
 
     /// The change is already committed, so a file that cannot be written is left for next time.
-    fn mirror_changes(&self) {
+    pub(super) fn mirror_changes(&self) {
         if let Err(error) = self.try_mirror_changes() {
             tracing::warn!("the library's files are behind its database: {error}");
         }
@@ -160,13 +138,13 @@ impl Database {
         let mut pending = self.connection.prepare_cached("SELECT name FROM unmirrored LIMIT 64")?;
         // In batches, because the write lock, by which writers of files take turns, also holds up other processes.
         while pending.exists([])? {
-            self.exclusively(|| {
+            self.exclusively(false, || {
                 for name in pending.query_map([], |row| row.get(0))?.collect::<rusqlite::Result<Vec<String>>>()? {
                     match self.entry(&EntryKey::Name(name.clone()))? {
                         Some(entry) => self.mirror.write(&entry)?,
                         None => self.mirror.remove(&name)?,
                     }
-                    self.connection.execute("DELETE FROM unmirrored WHERE name = ?", [name])?;
+                    self.execute("DELETE FROM unmirrored WHERE name = ?", [name])?;
                 }
                 Ok(())
             })?;
@@ -191,7 +169,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         std::fs::create_dir(folder.path().join("library")).unwrap();
         let store = Sqlite::open(folder.path()).unwrap();
-        let database = store.0.lock().unwrap();
+        let database = store.0.main.lock().unwrap();
         let fill = || {
             (0..entries).try_for_each(|number| {
                 let (name, fingerprint) = (format!("job-{number}-x"), format!("{number:064x}"));
@@ -202,10 +180,10 @@ mod tests {
                     source_manifest: "#".repeat(2000),
                     ..Default::default()
                 };
-                database.insert(entry).map(drop)
+                database.insert_entry(entry).map(drop)
             })
         };
-        database.exclusively(fill).unwrap();
+        database.exclusively(false, fill).unwrap();
 
         let by_fingerprint = EntryKey::Fingerprint(format!("{:064x}", 7));
         let lookups: [(&str, &dyn Fn() -> usize, usize); 5] = [

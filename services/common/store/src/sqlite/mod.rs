@@ -1,151 +1,169 @@
 //! The store on one machine: a SQLite database, and a mirror of its entries as files.
 
 mod agents;
+mod database;
 mod entries;
+mod items;
 mod records;
 mod schema;
+mod slots;
+mod turns;
 
-use std::{
-    path::Path,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{path::Path, sync::Arc};
 
 use async_trait::async_trait;
-use preflight_proto::v1::{Entry, Event, LearnedRecipe, Note, Record, Run, Shape};
-use prost::Message;
-use rusqlite::{Connection, ErrorCode, Params};
+use jiff::Timestamp;
+use preflight_proto::v1::{Entry, Event, LearnedRecipe, Note, Record, Shape, item::Item};
 
-use crate::{
-    EntryKey, Error, Page, PageRequest, RecipeKey, RecordKey, Result, Revised, Store,
-    mirror::{Mirror, create_private_folder},
+use self::{
+    database::Database,
+    turns::{
+        Turns,
+        Writing::{History, Knowledge},
+    },
 };
+use crate::{
+    Amended, EntryKey, EntryRule, Kind, Page, PageRequest, RecipeKey, RecordKey, Result, Retention, Revised, Slot,
+    SlotChange, Store, mirror::create_private_folder, record::Row,
+};
+
+/// How a state folder is used.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Options {
+    /// How much history is kept.
+    pub retention: Retention,
+    /// Others rely on its answers, so history too reaches the disk itself before a write returns. Otherwise it
+    /// survives the end of the process, but a power cut may take the last of it.
+    pub serving: bool,
+}
 
 /// A state folder, which any number of processes may share.
 #[derive(Clone)]
-pub struct Sqlite(Arc<Mutex<Database>>);
-
-struct Database {
-    connection: Connection,
-    mirror: Mirror,
-}
+pub struct Sqlite(Arc<Turns>);
 
 impl Sqlite {
-    /// Opens or creates the store in a folder, and finishes any writing of files that a killed process left undone.
+    /// [`Self::open_with`] the default options.
     pub fn open(folder: &Path) -> Result<Self> {
-        create_private_folder(folder)?;
-        let database = Database { connection: schema::open(folder)?, mirror: Mirror(folder.join("library")) };
-        database.heal()?;
-        Ok(Self(Arc::new(Mutex::new(database))))
+        Self::open_with(folder, Options::default())
     }
 
-    async fn with<T: Send + 'static>(&self, work: impl FnOnce(&Database) -> Result<T> + Send + 'static) -> Result<T> {
-        let database = Arc::clone(&self.0);
-        // A panic rolls its transaction back, so the connection is still sound.
-        let task = tokio::task::spawn_blocking(move || work(&database.lock().unwrap_or_else(PoisonError::into_inner)));
-        task.await.map_err(|error| Error::Database(error.into()))?
+    /// Opens or creates the store in a folder, and finishes any writing of files that a killed process left undone.
+    pub fn open_with(folder: &Path, options: Options) -> Result<Self> {
+        create_private_folder(folder)?;
+        Ok(Self(Arc::new(Turns::open(folder, options)?)))
+    }
+
+    fn row(&self, record: &Record) -> Row {
+        Row::new(record, self.0.options.retention, Timestamp::now())
     }
 }
 
 #[async_trait]
 impl Store for Sqlite {
-    async fn record_run(&self, offered: Entry, run: Run) -> Result<Option<String>> {
-        self.with(|database| database.record_run(offered, run)).await
+    async fn now(&self) -> Result<Timestamp> {
+        Ok(Timestamp::now())
+    }
+
+    async fn amend_entry(&self, fingerprint: String, rule: EntryRule) -> Result<Option<Amended>> {
+        self.0.write(Knowledge, move |database| database.amend_entry(fingerprint, &rule)).await
     }
 
     async fn entry(&self, key: EntryKey) -> Result<Option<Entry>> {
-        self.with(move |database| database.mirrored_entry(&key)).await
+        let (entry, unmirrored) = self.0.read(move |database| database.entry_and_missing_files(&key)).await?;
+        if let Some(name) = unmirrored {
+            self.0.write(Knowledge, move |database| database.note_unmirrored(&name)).await?;
+        }
+        Ok(entry)
     }
 
     async fn entries(&self, query: String, page: PageRequest) -> Result<Page<Entry>> {
-        self.with(move |database| database.entries(&query, page)).await
+        self.0.read(move |database| database.entries(&query, page)).await
     }
 
     async fn delete_entry(&self, name: String) -> Result<bool> {
-        self.with(move |database| database.delete_entry(&name)).await
+        self.0.write(Knowledge, move |database| database.delete_entry(&name)).await
     }
 
     async fn shapes(&self) -> Result<Vec<Shape>> {
-        self.with(Database::shapes).await
+        self.0.read(Database::shapes).await
     }
 
     async fn insert_record(&self, record: Record) -> Result<Revised> {
-        self.with(|database| database.insert_record(record)).await
+        let row = self.row(&record);
+        let rival = self.0.write(History, move |database| database.insert_record(&row)).await?;
+        Ok(rival.unwrap_or(Revised { record, revision: 0 }))
     }
 
     async fn record(&self, key: RecordKey) -> Result<Option<Revised>> {
-        self.with(move |database| database.record(&key)).await
+        self.0.read(move |database| database.record(&key)).await
     }
 
-    async fn replace_record(&self, replacement: Revised) -> Result<bool> {
-        self.with(move |database| database.replace_record(&replacement)).await
+    async fn replace_record(&self, Revised { record, revision }: Revised) -> Result<bool> {
+        let row = self.row(&record);
+        self.0.write(History, move |database| database.replace_record(&row, revision)).await
     }
 
     async fn records(&self, page: PageRequest) -> Result<Page<Record>> {
-        self.with(move |database| database.records(page)).await
+        self.0.read(move |database| database.records(page)).await
+    }
+
+    async fn lapsed_records(&self, by: Timestamp, most: u16) -> Result<Vec<Revised>> {
+        self.0.read(move |database| database.lapsed_records(by, most)).await
     }
 
     async fn recipe(&self, key: RecipeKey) -> Result<Option<LearnedRecipe>> {
-        self.with(move |database| database.recipe(&key)).await
+        self.0.read(move |database| database.recipe(&key)).await
     }
 
     async fn recipes(&self, page: PageRequest) -> Result<Page<LearnedRecipe>> {
-        self.with(move |database| database.recipes(page)).await
+        self.0.read(move |database| database.recipes(page)).await
     }
 
     async fn swap_recipe(&self, read: Option<LearnedRecipe>, new: LearnedRecipe) -> Result<bool> {
-        self.with(move |database| database.swap_recipe(read.as_ref(), &new)).await
+        self.0.write(Knowledge, move |database| database.swap_recipe(read.as_ref(), &new)).await
     }
 
     async fn delete_recipe(&self, name: String) -> Result<bool> {
-        self.with(move |database| database.delete_recipe(&name)).await
+        self.0.write(Knowledge, move |database| database.delete_recipe(&name)).await
     }
 
     async fn add_note(&self, note: Note) -> Result<()> {
-        self.with(move |database| database.add_note(&note)).await
+        self.0.write(Knowledge, move |database| database.add_note(&note).map(drop)).await
     }
 
     async fn notes(&self, query: String, most: u16) -> Result<Vec<Note>> {
-        self.with(move |database| database.notes(&query, most)).await
+        self.0.read(move |database| database.notes(&query, most)).await
     }
 
     async fn delete_note(&self, id: String) -> Result<bool> {
-        self.with(move |database| database.delete_note(&id)).await
+        self.0.write(Knowledge, move |database| database.delete_note(&id)).await
     }
 
     async fn append_event(&self, event: Event) -> Result<()> {
-        self.with(move |database| database.append_event(&event)).await
+        self.0.write(History, move |database| database.append_event(&event).map(drop)).await
     }
 
     async fn events(&self, derivation_id: String, page: PageRequest) -> Result<Page<Event>> {
-        self.with(move |database| database.events(&derivation_id, page)).await
-    }
-}
-
-impl Database {
-    /// Reads rows of a number and an encoded message.
-    fn rows<T: Message + Default>(&self, sql: &str, parameters: impl Params, most: usize) -> Result<Vec<(i64, T)>> {
-        let mut statement = self.connection.prepare_cached(sql)?;
-        let rows = statement
-            .query_and_then(parameters, |row| Ok((row.get(0)?, T::decode(row.get::<_, Vec<u8>>(1)?.as_slice())?)))?;
-        rows.take(most).collect()
+        self.0.read(move |database| database.events(&derivation_id, page)).await
     }
 
-    /// The query must take its order from an index, so that it stops where the page does.
-    fn page<T: Message + Default>(&self, sql: &str, parameters: impl Params, size: u16) -> Result<Page<T>> {
-        let size = usize::from(size);
-        let mut rows = self.rows(sql, parameters, size + 1)?;
-        let more = rows.len() > size;
-        rows.truncate(size);
-        let next = rows.last().map(|(position, _)| *position).filter(|_| more);
-        Ok(Page { items: rows.into_iter().map(|(_, item)| item).collect(), next })
+    async fn slot(&self, key: String) -> Result<Option<Slot>> {
+        self.0.read(move |database| database.slot(&key)).await
     }
-}
 
-impl From<rusqlite::Error> for Error {
-    fn from(error: rusqlite::Error) -> Self {
-        match error.sqlite_error_code() {
-            Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => Self::Busy(error.to_string()),
-            _ => Self::Database(error.into()),
-        }
+    async fn slots(&self, prefix: String, after: String, most: u16) -> Result<Vec<Slot>> {
+        self.0.read(move |database| database.slots(&prefix, &after, most)).await
+    }
+
+    async fn swap_slot(&self, key: String, read: i64, change: SlotChange) -> Result<Option<i64>> {
+        self.0.write(History, move |database| database.swap_slot(&key, read, change)).await
+    }
+
+    async fn oldest(&self, kind: Kind, after: i64) -> Result<Vec<(i64, Item)>> {
+        self.0.read(move |database| database.oldest(kind, after)).await
+    }
+
+    async fn add_items(&self, items: Vec<Item>) -> Result<Vec<Option<String>>> {
+        self.0.write(Knowledge, |database| items.into_iter().map(|item| database.add_item(item)).collect()).await
     }
 }

@@ -26,9 +26,18 @@ const MIGRATIONS: &[&str] = &["
         id TEXT NOT NULL UNIQUE,
         request_id TEXT UNIQUE,
         revision INTEGER NOT NULL,
+        standing INTEGER NOT NULL,
+        until INTEGER NOT NULL,
+        hash BLOB NOT NULL,
         summary BLOB NOT NULL,
         whole BLOB NOT NULL
     ) STRICT;
+    CREATE INDEX derivations_by_standing ON derivations (standing, until);
+    CREATE INDEX derivations_by_hash ON derivations (hash);
+    CREATE TABLE bulks (hash BLOB PRIMARY KEY, bulk BLOB NOT NULL) STRICT;
+    CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL) STRICT, WITHOUT ROWID;
+    CREATE TABLE slots (key TEXT PRIMARY KEY, revision INTEGER NOT NULL, until INTEGER, value BLOB NOT NULL) STRICT;
+    CREATE INDEX slots_by_end ON slots (until) WHERE until IS NOT NULL;
     CREATE TABLE recipes (
         position INTEGER PRIMARY KEY AUTOINCREMENT,
         name TEXT NOT NULL UNIQUE,
@@ -41,7 +50,7 @@ const MIGRATIONS: &[&str] = &["
         words TEXT NOT NULL,
         whole BLOB NOT NULL
     ) STRICT;
-    CREATE VIRTUAL TABLE note_search USING fts5 (words, content = notes, content_rowid = position, tokenize = porter);
+    CREATE VIRTUAL TABLE note_search USING fts5 (words, content = notes, content_rowid = position);
     CREATE TRIGGER note_added AFTER INSERT ON notes BEGIN
         INSERT INTO note_search (rowid, words) VALUES (new.position, new.words);
     END;
@@ -50,14 +59,15 @@ const MIGRATIONS: &[&str] = &["
     END;
     CREATE TABLE events (
         position INTEGER PRIMARY KEY,
-        id TEXT NOT NULL UNIQUE,
+        id TEXT NOT NULL,
         derivation_id TEXT NOT NULL,
-        whole BLOB NOT NULL
+        whole BLOB NOT NULL,
+        UNIQUE (derivation_id, id)
     ) STRICT;
     CREATE INDEX events_by_derivation ON events (derivation_id, position);
 "];
 
-pub(super) fn open(folder: &Path) -> Result<Connection> {
+pub(super) fn open(folder: &Path, serving: bool) -> Result<Connection> {
     // Processes take turns, because SQLite does not wait for a rival that is switching a new file to WAL.
     let turn = File::open(folder).map_err(Error::at(folder))?;
     turn.lock().map_err(Error::at(folder))?;
@@ -73,7 +83,9 @@ pub(super) fn open(folder: &Path) -> Result<Connection> {
     // A command lives for milliseconds. A checkpoint as it ends would cost more than its work, and the next
     // command has to read whatever log is left, so the log is kept short instead.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-    connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 256")?;
+    connection.pragma_update(None, "wal_autocheckpoint", if serving { 4096 } else { 256 })?;
+    connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY")?;
+    connection.set_prepared_statement_cache_capacity(64);
     migrate(&mut connection, MIGRATIONS)?;
     Ok(connection)
 }

@@ -1,5 +1,15 @@
-use preflight_proto::v1::{Derivation, Entry, Host, Level, Outcome, Preflight, Record, Run, Shape, Verdict};
+use std::ops::Range;
+
+use preflight_proto::v1::{
+    Derivation, Entry, Event, Host, Level, Outcome, Preflight, Record, Run, Shape, State, Verdict,
+};
 use preflight_store::{EntryKey, PageRequest, Store, entry};
+
+pub const ALL: PageRequest = PageRequest { size: u16::MAX, after: None };
+
+pub fn at(second: i64) -> Option<pbjson_types::Timestamp> {
+    Some(pbjson_types::Timestamp { seconds: second, nanos: 0 })
+}
 
 pub fn offer(name: &str, fingerprint: &str) -> Entry {
     Entry {
@@ -27,7 +37,7 @@ pub fn run(second: i64, outcome: Outcome) -> Run {
             ..Default::default()
         }),
         evidence: vec!["{}".into()],
-        end_time: Some(pbjson_types::Timestamp { seconds: second, nanos: 0 }),
+        end_time: at(second),
         ..Default::default()
     }
 }
@@ -46,6 +56,21 @@ pub async fn named(store: &dyn Store, name: &str) -> Option<Entry> {
 }
 
 pub async fn search(store: &dyn Store, query: &str) -> Vec<String> {
-    let page = store.entries(query.into(), PageRequest { size: u16::MAX, after: None }).await.unwrap();
+    let page = store.entries(query.into(), ALL).await.unwrap();
     page.items.iter().map(|found| entry::name(found).to_owned()).collect()
+}
+
+/// Takes derivations from start to end, long ago. Each has an event, and a source of its own that changes midway.
+pub async fn churn(store: &dyn Store, numbers: Range<i64>) {
+    for number in numbers {
+        let id = number.to_string();
+        let mut record = Record { source_manifest: id.clone(), ..record(&id, &id) };
+        record.derivation.as_mut().unwrap().set_state(State::Running);
+        let mut stored = store.insert_record(record).await.unwrap();
+        store.append_event(Event { id: "1".into(), derivation_id: id, ..Event::default() }).await.unwrap();
+        stored.record.source_manifest.push('!');
+        let derivation = stored.record.derivation.as_mut().unwrap();
+        (derivation.state, derivation.end_time) = (State::Succeeded.into(), at(number));
+        assert!(store.replace_record(stored).await.unwrap());
+    }
 }

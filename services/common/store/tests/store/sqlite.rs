@@ -8,18 +8,21 @@ use std::{
     time::Duration,
 };
 
-use preflight_store::{Error, Sqlite, Store, entry};
+use preflight_store::{Error, Sqlite, Store, entry, sqlite::Options};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::fixtures::{enter, named, offer, search};
+use crate::{
+    conformance::RETENTION,
+    fixtures::{churn, enter, named, offer, search},
+};
 
 fn open() -> (Sqlite, TempDir) {
     let folder = tempfile::tempdir().unwrap();
-    (Sqlite::open(folder.path()).unwrap(), folder)
+    (Sqlite::open_with(folder.path(), Options { retention: RETENTION, serving: true }).unwrap(), folder)
 }
 
-conformance!(open);
+cases!(separately!(open));
 
 /// Checks the files before reading any entry, since reading one restores them.
 async fn assert_mirrored(folder: &Path) -> Vec<String> {
@@ -88,6 +91,17 @@ fn a_newer_format_is_refused_and_left_untouched() {
     let before = fs::read(&path).unwrap();
     assert!(matches!(Sqlite::open(folder.path()), Err(Error::Newer { found: 99, .. })));
     assert_eq!(fs::read(&path).unwrap(), before);
+}
+
+#[tokio::test]
+async fn dropped_history_leaves_nothing_behind() {
+    let (store, folder) = open();
+    churn(&store, 0..30).await;
+    let database = rusqlite::Connection::open(folder.path().join("preflight.db")).unwrap();
+    for table in ["derivations", "bulks", "events"] {
+        let rows = database.query_row(&format!("SELECT count(*) FROM {table}"), [], |row| row.get(0));
+        assert_eq!(rows, Ok(RETENTION.derivations), "{table}");
+    }
 }
 
 const WRITER: &str = "STORE_TEST_WRITER";
