@@ -8,6 +8,7 @@ mod deploy;
 mod images;
 mod launcher;
 mod maxtext;
+mod report;
 mod rules;
 mod sandbox;
 mod support;

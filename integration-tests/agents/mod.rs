@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use crate::support::{Outcome, Preflight, testdata};
 
 /// Two slices of two hosts, running a program that no recipe knows.
-fn job() -> String {
+pub fn job() -> String {
     testdata("agents/job.yaml")
 }
 
@@ -26,12 +26,12 @@ fn image() -> Image {
 }
 
 /// What a host prints in a good run of the job.
-fn trains(host: &Host) -> Script {
+pub fn trains(host: &Host) -> Script {
     Script::new().log("update 1 of 1: loss 4.1589").evidence(&host.evidence())
 }
 
 /// One slice for the job, and a node for inspections. Its hosts are simulated, and healthy.
-fn cluster() -> Cluster {
+pub fn cluster() -> Cluster {
     let cluster = Cluster::shared();
     cluster.add_pool(&Pool::tpu("v5e", "tpu-v5-lite-podslice", "2x4"));
     cluster.script(trains);
@@ -39,7 +39,7 @@ fn cluster() -> Cluster {
 }
 
 /// A reply that calls one tool.
-fn call(name: &str, args: Value) -> Value {
+pub fn call(name: &str, args: Value) -> Value {
     json!({"functionCall": {"name": name, "args": args}})
 }
 
@@ -56,15 +56,15 @@ fn save(changed: Value) -> Value {
     call("save_if_validated", edits)
 }
 
-fn good() -> Value {
+pub fn good() -> Value {
     save(json!({}))
 }
 
-fn done() -> Value {
+pub fn done() -> Value {
     call("report_done", json!({"state": "done", "detail": "The preflight is verified and saved."}))
 }
 
-fn accept() -> Value {
+pub fn accept() -> Value {
     call("report_verdict", json!({"success": true, "details": "fine"}))
 }
 
@@ -73,7 +73,7 @@ fn refuse(details: &str) -> Value {
 }
 
 /// The same user, with both agents replaying these replies.
-fn scripted(preflight: &Preflight, generator: &[Value], checker: &[Value]) -> Preflight {
+pub fn scripted(preflight: &Preflight, generator: &[Value], checker: &[Value]) -> Preflight {
     let write = |name, parts: &[Value]| {
         let line = |part| format!("{}\n", json!({"responses": [{"Content": {"role": "model", "parts": [part]}}]}));
         preflight.file(name, parts.iter().map(line).collect::<String>())

@@ -10,25 +10,25 @@ use preflight_testbed::{Cluster, Pool};
 
 /// Three slices of 64 hosts.
 const JOBSET: &str = include_str!("jobset.yaml");
-const CREDENTIAL: &str = "not-a-real-credential-0123456789";
+pub const CREDENTIAL: &str = "not-a-real-credential-0123456789";
 
 /// The same job on slices of 4 hosts.
-fn small() -> String {
+pub fn small() -> String {
     JOBSET.replace(": 64", ": 4").replace("16x16", "4x4")
 }
 
-fn pinned(manifest: &str) -> String {
+pub fn pinned(manifest: &str) -> String {
     manifest.replace(":nightly", &format!("@sha256:{}", "5a".repeat(32)))
 }
 
-fn cluster_with(topology: &str) -> Cluster {
+pub fn cluster_with(topology: &str) -> Cluster {
     let cluster = Cluster::shared();
     cluster.add_pool(&Pool::tpu("v5e", "tpu-v5-lite-podslice", topology));
     cluster
 }
 
 #[track_caller]
-fn assert_says(text: &str, phrases: &[&str]) {
+pub fn assert_says(text: &str, phrases: &[&str]) {
     for phrase in phrases {
         assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}");
     }

@@ -1,6 +1,9 @@
 //! Why a command stops, and the exit code that says so.
 
-use std::{fmt::Display, process::ExitCode};
+use std::{
+    fmt::{self, Display},
+    process::ExitCode,
+};
 
 use preflight_core::{Refusal, mask::mask};
 use preflight_proto::v1::{Derivation, Outcome, State};
@@ -39,8 +42,14 @@ impl Failure {
     }
 
     pub fn report(self) -> ExitCode {
-        terminal::error(&mask(&self.message));
+        terminal::error(&self.to_string());
         self.code.into()
+    }
+}
+
+impl Display for Failure {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&mask(&self.message))
     }
 }
 

@@ -52,6 +52,7 @@ pub enum Format {
     Text,
     Json,
     Yaml,
+    Junit,
 }
 
 impl Globals {
@@ -66,10 +67,12 @@ impl Globals {
 
     /// For a command whose result is not a preflight.
     pub fn wants_json(&self) -> Result<bool> {
-        if self.output == Format::Yaml {
-            return Err(Failure::usage("-o yaml prints a preflight, which this command does not give; use -o json"));
-        }
-        Ok(self.output == Format::Json)
+        let (name, result) = match self.output {
+            Format::Text | Format::Json => return Ok(self.output == Format::Json),
+            Format::Yaml => ("yaml", "a preflight"),
+            Format::Junit => ("junit", "a verdict"),
+        };
+        Err(Failure::usage(format!("-o {name} prints {result}, which this command does not give; use -o json")))
     }
 }
 

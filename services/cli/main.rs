@@ -5,8 +5,10 @@ mod cluster;
 mod commands;
 mod failure;
 mod flags;
+mod html;
 mod input;
 mod judge;
+mod junit;
 mod sandbox;
 mod signals;
 mod telemetry;
@@ -22,7 +24,7 @@ use tokio::runtime;
 use crate::{
     commands::{derivations, derive, library, lookup, serve},
     failure::{Failure, Result},
-    flags::Globals,
+    flags::{Format, Globals},
     telemetry::Telemetry,
 };
 
@@ -119,6 +121,11 @@ fn run(Cli { command, globals }: &Cli) -> Result {
         Command::Sandbox(args) => runtime.block_on(sandbox::run(args, globals)),
     };
     telemetry.finish(runtime);
+    if let (Command::Derive(_) | Command::Check(_) | Command::Run(_), Format::Junit, Err(failure)) =
+        (command, globals.output, &result)
+    {
+        junit::print_failure(failure).ok();
+    }
     result
 }
 

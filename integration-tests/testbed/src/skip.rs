@@ -37,6 +37,8 @@ pub enum Need {
     Docker,
     /// User namespaces, which bubblewrap needs, and so every pod that really runs.
     UserNamespaces,
+    /// Chromium or Chrome, which neither conda-forge nor PyPI has.
+    Chromium,
 }
 
 impl Need {
@@ -45,6 +47,7 @@ impl Need {
         match self {
             Need::Root => Command::new("id").arg("-u").output().is_ok_and(|id| id.stdout == b"0\n"),
             Need::Docker => docker_answers().unwrap_or(false),
+            Need::Chromium => chromium().is_some(),
             Need::UserNamespaces => {
                 cfg!(target_os = "linux")
                     && Command::new(tools::program("bwrap"))
@@ -61,6 +64,7 @@ impl Need {
             Need::Root => "root",
             Need::Docker => "a Docker engine",
             Need::UserNamespaces => "user namespaces",
+            Need::Chromium => "Chromium, such as Debian's chromium-headless-shell",
         }
     }
 }
@@ -74,6 +78,12 @@ pub fn report(need: &str) {
     if let Some(list) = env::var_os("TESTBED_SKIP_LIST") {
         OpenOptions::new().create(true).append(true).open(list).unwrap().write_all(line.as_bytes()).unwrap();
     }
+}
+
+/// The name of this machine's Chromium.
+pub fn chromium() -> Option<&'static str> {
+    let runs = |name: &&str| Command::new(name).arg("--version").output().is_ok_and(|output| output.status.success());
+    ["chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"].into_iter().find(runs)
 }
 
 fn docker_answers() -> io::Result<bool> {

@@ -1,16 +1,22 @@
 //! `preflight derivations`.
 
-use std::process::ExitCode;
+use std::{
+    fs,
+    io::{self, IsTerminal},
+    process::ExitCode,
+};
 
+use jiff::Timestamp;
 use preflight_proto::v1::{
     CancelDerivationRequest, GetDerivationRequest, GetDerivationResponse, ListDerivationsRequest,
     ListDerivationsResponse, ListEventsRequest, ListEventsResponse,
 };
 
 use crate::{
-    failure::Result,
+    failure::{Failure, Result},
     flags::{Format, Globals},
-    terminal::{self, listing, report::Detail},
+    html, junit,
+    terminal::{self, Page, listing, report::Detail},
     wiring::{self, ClusterUse},
 };
 
@@ -27,6 +33,9 @@ pub enum Command {
     Show { id: String },
     /// Print every prompt, reply, tool call and verdict of its agents
     Events { id: String },
+    /// Write one as a self-contained HTML page: to standard output or, on a terminal, to preflight-ID.html
+    #[command(after_help = "Example:\n  preflight derivations report ID > report.html")]
+    Report { id: String },
     /// End one, whichever process runs it, and wait until its chips are released
     Cancel { id: String },
 }
@@ -39,6 +48,7 @@ pub async fn run(command: &Command, globals: &Globals) -> Result {
             terminal::print_derivation(&found.derivation.unwrap_or_default(), globals.output, Detail::Everything)?;
         }
         Command::Events { id } => events(id, globals).await?,
+        Command::Report { id } => report(id, globals).await?,
         Command::Cancel { id } => {
             let format = if globals.wants_json()? { Format::Json } else { Format::Text };
             let mut generator = wiring::generator(globals, ClusterUse::Runs).await?;
@@ -52,6 +62,24 @@ pub async fn run(command: &Command, globals: &Globals) -> Result {
 async fn get(id: &str, with_details: bool, globals: &Globals) -> Result<GetDerivationResponse> {
     let mut generator = wiring::generator(globals, ClusterUse::None).await?;
     Ok(generator.get_derivation(GetDerivationRequest { id: id.to_owned(), with_details }).await?.into_inner())
+}
+
+async fn report(id: &str, globals: &Globals) -> Result<()> {
+    if globals.output == Format::Junit {
+        return junit::print(&get(id, false, globals).await?.derivation.unwrap_or_default());
+    }
+    let (json, found) = (globals.wants_json()?, get(id, true, globals).await?);
+    if json {
+        return terminal::print_as(json, &found, |_| Page::default());
+    }
+    let page = html::page(&found.derivation.unwrap_or_default(), &found.details.unwrap_or_default(), Timestamp::now());
+    if !io::stdout().is_terminal() {
+        return terminal::print(&page);
+    }
+    let file = format!("preflight-{}.html", id.replace('/', "_"));
+    fs::write(&file, page).map_err(|error| Failure::unable(format!("cannot write {file}: {error}")))?;
+    terminal::note(&format!("The report is in {file}"));
+    Ok(())
 }
 
 async fn list(limit: u32, globals: &Globals) -> Result<()> {

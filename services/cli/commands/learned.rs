@@ -78,7 +78,7 @@ pub async fn recipes(command: &Recipes, globals: &Globals) -> Result<()> {
         }
         Recipes::Show { name } => match (get(&mut library, name).await?, globals.output) {
             (recipe, Format::Yaml) => terminal::print(&recipe.text),
-            (recipe, format) => terminal::print_as(format == Format::Json, &recipe, agents::recipe),
+            (recipe, _) => terminal::print_as(globals.wants_json()?, &recipe, agents::recipe),
         },
         Recipes::Edit { name, file } => {
             let request = UpdateRecipeRequest { name: name.clone(), text: input::read(file)?, imported_over: None };

@@ -62,7 +62,7 @@ pub async fn run(command: &Command, globals: &Globals) -> Result {
             let entry = wiring::library(globals)?.get_entry(request).await?.into_inner().entry.unwrap_or_default();
             match globals.output {
                 Format::Yaml => terminal::print(&entry.preflight.unwrap_or_default().manifest)?,
-                format => terminal::print_as(format == Format::Json, &entry, listing::entry)?,
+                _ => terminal::print_as(globals.wants_json()?, &entry, listing::entry)?,
             }
         }
         Command::Recipes(command) => learned::recipes(command, globals).await?,

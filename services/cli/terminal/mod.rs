@@ -5,7 +5,7 @@ pub mod listing;
 mod page;
 pub mod progress;
 pub mod report;
-mod words;
+pub mod words;
 
 use std::io::{self, IsTerminal, Write};
 
@@ -13,11 +13,12 @@ use console::Style;
 use preflight_proto::v1::Derivation;
 use serde::Serialize;
 
-pub use self::page::Page;
+pub use self::page::{Page, inert};
 use self::report::Detail;
 use crate::{
     failure::{self, Failure, Result},
     flags::Format,
+    junit,
     telemetry::logs,
 };
 
@@ -47,10 +48,13 @@ pub fn print_as<T: Serialize>(json: bool, message: &T, text: impl FnOnce(&T) -> 
 }
 
 pub fn print_derivation(derivation: &Derivation, format: Format, detail: Detail) -> Result<()> {
-    if format != Format::Yaml {
+    if matches!(format, Format::Text | Format::Json) {
         return print_as(format == Format::Json, derivation, |derivation| report::derivation(derivation, detail));
     }
     tell(&report::derivation(derivation, Detail::Verdict));
+    if format == Format::Junit {
+        return junit::print(derivation);
+    }
     let preflight = derivation.preflight.as_ref().filter(|_| failure::passed(derivation));
     preflight.map_or(Ok(()), |preflight| print(&preflight.manifest))
 }

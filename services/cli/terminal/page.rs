@@ -75,13 +75,20 @@ impl Page {
     }
 }
 
-/// Drops colour codes, and spells out other control characters and those that reorder text.
+/// Lines that show as they are written, in a page or in XML as on a terminal.
+pub fn inert(text: &str) -> String {
+    text.lines().map(harmless).collect::<Vec<_>>().join("\n")
+}
+
+/// Drops colour codes, and spells out other control characters, those that reorder text, and those that XML forbids.
 fn harmless(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in strip_ansi_codes(text).chars() {
         match character {
             '\t' => shown.push_str("    "),
-            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => shown.extend(character.escape_unicode()),
+            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}' => {
+                shown.extend(character.escape_unicode())
+            }
             _ if character.is_control() => shown.extend(character.escape_default()),
             _ => shown.push(character),
         }

@@ -85,12 +85,16 @@ pub(super) fn changes(page: &mut Page, changes: &[Change], detail: Detail) {
     }
 }
 
-/// One line, with the path less the part that all of a pod's fields share.
+/// A path less the part that all of a pod's fields share.
+pub fn short_path(path: &str) -> &str {
+    path.rsplit("template.spec.").next().unwrap_or_default()
+}
+
 fn change_in_brief(page: &mut Page, change: &Change) {
     let brief = |value: &str| {
         console::truncate_str(&value.split_whitespace().collect::<Vec<_>>().join(" "), VALUE_CHARS, "…").into_owned()
     };
-    let path = change.path.rsplit("template.spec.").next().unwrap_or_default();
+    let path = short_path(&change.path);
     let (from, to) = (brief(&change.from), brief(&change.to));
     let (before, between) = match (from.is_empty(), to.is_empty()) {
         (true, _) => (": + ", ""),
@@ -140,7 +144,7 @@ fn conclusion(page: &mut Page, derivation: &Derivation, verdict: &Verdict, detai
     }
 }
 
-fn blame(blame: Blame) -> &'static str {
+pub fn blame(blame: Blame) -> &'static str {
     match blame {
         Blame::Unspecified => "",
         Blame::Workload => ": the workload is at fault",

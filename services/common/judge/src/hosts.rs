@@ -98,7 +98,7 @@ pub(crate) fn last_step(member: Member<'_>) -> Option<f64> {
 }
 
 /// The lower median.
-pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     let mut values = Vec::from_iter(values);
     values.sort_by(f64::total_cmp);
     values.get(values.len().checked_sub(1)? / 2).copied()

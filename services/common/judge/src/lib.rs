@@ -24,7 +24,7 @@ mod warnings;
 
 pub use cause::Cause;
 pub use decide::{Decision, Phase, Saved, judge, judge_refusal};
-pub use hosts::{Host, HostState, chip_seconds, hosts, step_seconds};
+pub use hosts::{Host, HostState, chip_seconds, hosts, median, step_seconds};
 pub use observations::Observations;
 pub use pods::trainers_have_ended;
 pub use scanner::{Rules, Scanner};
