@@ -4,6 +4,7 @@ mod agentcore;
 mod agents;
 mod checker;
 mod cli;
+mod controller;
 mod deploy;
 mod images;
 mod launcher;

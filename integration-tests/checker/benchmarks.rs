@@ -1,7 +1,7 @@
 //! Prints the checker's figures. They run small unless the variables say otherwise; build with `--release` to quote them.
 
 use std::{
-    env, fs,
+    fs,
     sync::atomic::{AtomicU32, Ordering},
     thread,
     time::{Duration, Instant},
@@ -10,10 +10,7 @@ use std::{
 use preflight_testbed::{Gate, Options};
 
 use super::*;
-
-fn setting<T: std::str::FromStr>(name: &str, default: T) -> T {
-    env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} is malformed")))
-}
+use crate::support::setting;
 
 fn peak_kilobytes(pid: u32) -> Option<u64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;

@@ -25,3 +25,8 @@ pub fn repository(path: &str) -> PathBuf {
 pub fn testdata(name: &str) -> String {
     fs::read_to_string(repository("testdata").join(name)).unwrap_or_else(|error| panic!("testdata/{name}: {error}"))
 }
+
+/// The size of a benchmark, from a variable.
+pub fn setting<T: std::str::FromStr>(name: &str, default: T) -> T {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} is malformed")))
+}

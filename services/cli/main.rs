@@ -3,6 +3,7 @@
 mod agents;
 mod cluster;
 mod commands;
+mod controller;
 mod failure;
 mod flags;
 mod html;
@@ -85,7 +86,7 @@ Examples:
 Examples:
   preflight serve --context test
   preflight serve --role generator,checker --library-url https://library:50051 --token-file token")]
-    Serve(serve::Args),
+    Serve(Box<serve::Args>),
     /// Judge a run's saved observations again, offline
     Judge(judge::Args),
     /// Run commands in a jailed shell

@@ -14,6 +14,7 @@ use self::{
 };
 use crate::{
     agents::AgentFlags,
+    controller::ControllerFlags,
     failure::{Failure, Result},
     flags::{Globals, ReuseFlags, RuleFlags, TimeoutFlags},
     signals,
@@ -39,6 +40,8 @@ pub struct Args {
     #[command(flatten)]
     agents: AgentFlags,
     #[command(flatten)]
+    controller: ControllerFlags,
+    #[command(flatten)]
     pub telemetry: TelemetryFlags,
 }
 
@@ -48,7 +51,8 @@ pub async fn run(args: &Args, globals: &Globals) -> Result {
     }
     let here = args.roles.here()?;
     let door = Door::new(&args.door, globals, &here).await?;
-    let Roles { public, checker, generator, executor } = roles::assemble(args, globals, &here, &door).await?;
+    let Roles { public, checker, generator, executor, controller } =
+        roles::assemble(args, globals, &here, &door).await?;
     let interruption = signals::interruption()?;
     args.telemetry.serve_metrics().await?;
 
@@ -61,7 +65,11 @@ pub async fn run(args: &Args, globals: &Globals) -> Result {
 
     let drained = CancellationToken::new();
     let draining = async {
-        interruption.cancelled().await;
+        match controller {
+            // It stops before the generator, or it would take the end of its derivations for a fault, and admit their jobs.
+            Some(controller) => controller.run(interruption).await,
+            None => interruption.cancelled().await,
+        }
         health.drain().await;
         if let Some(generator) = generator {
             terminal::note("Stopping: cancelling the derivations under way, and releasing their chips.");

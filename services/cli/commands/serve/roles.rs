@@ -4,12 +4,14 @@ use std::collections::HashMap;
 
 use clap::ValueEnum;
 use preflight_checker::Checker;
+use preflight_controller::Controller;
 use preflight_generator::Generator;
 use preflight_rpc::{Channel, Services, access::Role};
 use preflight_sandbox_executor::Executor;
 
 use super::{Args, door::Door};
 use crate::{
+    cluster::HOW_TO_NAME,
     failure::{Failure, Result},
     flags::{self, Globals},
     wiring,
@@ -94,6 +96,7 @@ pub struct Roles {
     pub checker: Option<Checker>,
     pub generator: Option<Generator>,
     pub executor: Option<Executor>,
+    pub controller: Option<Controller>,
 }
 
 pub async fn assemble(args: &Args, globals: &Globals, here: &[Role], door: &Door<'_>) -> Result<Roles> {
@@ -129,7 +132,8 @@ pub async fn assemble(args: &Args, globals: &Globals, here: &[Role], door: &Door
     }
     if runs(Role::Generator) {
         let (to_checker, to_library) = (ways.to(Role::Checker)?, ways.to(Role::Library)?);
-        let config = preflight_generator::Config { agents, ..preflight_generator::Config::new(operator, defaults) };
+        let config =
+            preflight_generator::Config { agents, ..preflight_generator::Config::new(operator.clone(), defaults) };
         let service = Generator::new(config, to_checker.checker(), to_library.library());
         public = public.generator(generator.insert(service).clone());
         ways.add(Role::Generator, &public);
@@ -141,5 +145,14 @@ pub async fn assemble(args: &Args, globals: &Globals, here: &[Role], door: &Door
             public = public.relaying_library(to_library);
         }
     }
-    Ok(Roles { public, checker, generator, executor })
+    let mut controller = None;
+    if runs(Role::Controller) {
+        let cluster = globals.cluster.client().await?;
+        let cluster =
+            cluster.ok_or_else(|| Failure::usage(format!("the controller needs a cluster; {HOW_TO_NAME}")))?;
+        let (generator, library) = (ways.to(Role::Generator)?.generator(), ways.to(Role::Library)?.library());
+        let config = args.controller.config(&cluster, &operator.namespace);
+        controller = Some(Controller::new(config, cluster, generator, library));
+    }
+    Ok(Roles { public, checker, generator, executor, controller })
 }

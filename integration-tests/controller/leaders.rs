@@ -1,0 +1,91 @@
+//! Controllers that die, and what takes their place.
+
+use std::process::Command;
+
+use preflight_testbed::{process::eventually, tools};
+use serde_json::Value;
+
+use super::{
+    documented,
+    kueue::is,
+    rig::{Rig, job, on},
+};
+
+const QUICK: [&str; 2] = ["--leader-lease", "3s"];
+
+fn leader(rig: &Rig<'_>) -> Value {
+    let lease = rig.cluster.get("/apis/coordination.k8s.io/v1/namespaces/preflight-system/leases/preflight-controller");
+    lease.unwrap_or_default()["spec"]["holderIdentity"].take()
+}
+
+pub fn a_standby_takes_over_the_run_of_a_leader_that_was_killed(rig: Rig<'_>) {
+    let ((services, first), held) = (rig.enforce(&QUICK), rig.hold_runs());
+    rig.submit(&job("train", ""), &on("spot"));
+    rig.await_run();
+    let killed = leader(&rig);
+    let standby = rig.controller(&services, &["--gate", "enforce"]);
+    drop(first);
+
+    eventually("the standby leads", || leader(&rig) != killed);
+    held.open();
+    rig.is_admitted("train", &["Admitted"]);
+    assert_eq!(rig.runs(), ["spot"]);
+    assert!(!rig.answers("train")[0]["message"].to_string().contains("untested"));
+
+    standby.signal(libc::SIGTERM);
+    standby.wait().exits(0);
+    assert_eq!(leader(&rig), Value::Null, "a leader that is stopped gives up its lease");
+}
+
+pub fn a_run_whose_job_left_while_no_controller_ran_is_ended(rig: Rig<'_>) {
+    let ((services, first), _never_opened) = (rig.enforce(&[]), rig.hold_runs());
+    rig.submit(&job("train", ""), &on("spot"));
+    rig.await_run();
+    first.signal(libc::SIGTERM);
+    first.wait().exits(0);
+    rig.kubectl(&["delete", "workload", "train"]);
+    rig.await_run();
+
+    let _second = rig.controller(&services, &["--gate", "enforce"]);
+    rig.cluster.wait_until_empty();
+}
+
+pub fn all_roles_in_one_process_survive_being_killed_in_mid_run(rig: Rig<'_>) {
+    let roles = [
+        "--role",
+        "generator,checker,library,controller",
+        "--gate",
+        "enforce",
+        "--leader-namespace",
+        "preflight-system",
+    ];
+    let serve = || rig.operator.serve(&[&roles[..], &QUICK].concat());
+    let (first, held) = (serve(), rig.hold_runs());
+    rig.submit(&job("train", ""), &on("spot"));
+    rig.await_run();
+    drop(first);
+
+    let _second = serve();
+    held.open();
+    rig.is_admitted("train", &["Admitted"]);
+    assert!(!rig.answers("train")[0]["message"].to_string().contains("untested"), "{:?}", rig.answers("train"));
+    assert_eq!(rig.runs(), ["spot"]);
+}
+
+pub fn the_documented_bypass_works_with_the_controller_down(rig: Rig<'_>) {
+    let ((_services, controller), held) = (rig.enforce(&[]), rig.hold_runs());
+    rig.submit(&job("held", ""), &on("spot"));
+    rig.await_run();
+    drop(controller);
+    rig.submit(&job("later", ""), &on("reserved"));
+    eventually("it has quota", || is(&rig.workload("later"), "QuotaReserved"));
+    assert_eq!([rig.entry("held")["state"].take(), rig.entry("later")["state"].take()], ["Pending", "Pending"]);
+
+    let mut shell = Command::new("/bin/sh");
+    shell.env_clear().env("PATH", tools::program("kubectl").parent().unwrap()).env("HOME", rig.operator.home());
+    shell.env("KUBECONFIG", rig.cluster.kubeconfig()).args(["-c", &documented(r#""admissionChecksStrategy":null"#)]);
+    let bypass = shell.output().unwrap();
+    assert!(bypass.status.success(), "{bypass:?}");
+    eventually("both are admitted", || ["held", "later"].iter().all(|name| is(&rig.workload(name), "Admitted")));
+    held.open();
+}

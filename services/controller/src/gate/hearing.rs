@@ -1,0 +1,232 @@
+//! One hold, from Kueue's reservation to our answer.
+
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use futures::FutureExt;
+use jiff::Timestamp;
+use preflight_proto::v1::{Derivation, DeriveRequest, Options};
+use preflight_rpc::{
+    convert,
+    metrics::{Counter, Gauge, Histogram},
+    repeatable, status,
+};
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tonic::{Code, Status};
+use tracing::Instrument;
+use uuid::Uuid;
+
+use super::{
+    Gate, Mode,
+    decision::{self, Decision, Reason},
+    kueue::{self, Written},
+    ledger::Run,
+    shadow,
+    sharing::Ending,
+    source::Source,
+    workload::{Hold, Workload},
+};
+use crate::derivations::{self, Started, insist, slice_chips};
+
+/// The job's chips should be free. This allows for an autoscaler, and for the pods that the job preempted to leave.
+const QUEUE_TIMEOUT: Duration = Duration::from_mins(15);
+/// The checker gives pods a minute to go.
+const VACATE_LIMIT: Duration = Duration::from_secs(90);
+/// Shadow mode holds no job for longer than this, even when a service hangs.
+const SHADOW_LIMIT: Duration = Duration::from_secs(30);
+
+static DECISIONS: Counter<2> = Counter::new("gate_decisions", "Workloads that the gate answered", ["mode", "reason"]);
+static WAITING: Gauge<0> = Gauge::new("gate_waiting", "Workloads that have quota, and wait for the gate", []);
+static WAIT: Histogram<0> = Histogram::new("gate_wait_seconds", "Time that the gate took to answer", []);
+
+pub(super) struct Hearing {
+    gate: Arc<Gate>,
+    workload: Arc<Workload>,
+    hold: Hold,
+    began: Instant,
+    /// A run that is being started is not left before the ledger has it.
+    starting: TaskTracker,
+}
+
+impl From<Status> for Decision {
+    fn from(failure: Status) -> Self {
+        status::refusal(&failure).map_or(Reason::OwnFault, |_| Reason::NotDerived).because(failure.message())
+    }
+}
+
+impl Hearing {
+    pub(super) fn new(gate: Arc<Gate>, workload: Arc<Workload>, hold: Hold) -> Self {
+        Self { gate, workload, hold, began: Instant::now(), starting: TaskTracker::new() }
+    }
+
+    /// Answers, unless the hold ends first. Returns the Workload as last seen, if it is still there.
+    pub(super) async fn conduct(mut self, ended: CancellationToken) -> Option<Arc<Workload>> {
+        let (deadline, _waiting) = (self.deadline(), WAITING.hold([], 1));
+        // Not even a bug of ours may leave the job waiting.
+        let deciding = AssertUnwindSafe(self.decide()).catch_unwind();
+        let decided = ended.run_until_cancelled(timeout_at(deadline, deciding)).await;
+        self.starting.close();
+        self.starting.wait().await;
+        let decision = match decided {
+            None => return Some(self.workload),
+            Some(Ok(Ok(Ok(decision) | Err(decision)))) => decision,
+            Some(Ok(Err(_))) => Reason::OwnFault.because("The gate broke down, and the controller's log says how."),
+            Some(Err(_)) => Reason::HoldLimit.because(""),
+        };
+        self.gate.vacate(&self.workload.uid).await;
+        // Our own answer ends the hold, so this goes on. The write itself finds out if it comes too late.
+        self.answer(&decision).await
+    }
+
+    /// The limit counts from Kueue's reservation, so a new leader does not start it again.
+    fn deadline(&self) -> Instant {
+        let held = Duration::try_from(Timestamp::now().duration_since(self.hold.since)).unwrap_or_default();
+        let left = self.gate.settings().hold_limit.saturating_sub(held);
+        self.began + if self.gate.settings().mode == Mode::Shadow { left.min(SHADOW_LIMIT) } else { left }
+    }
+
+    /// The error is a decision too: one for which nothing was derived.
+    async fn decide(&mut self) -> Result<Decision, Decision> {
+        let (gate, chips) = (Arc::clone(&self.gate), self.workload.chips());
+        let settings = gate.settings();
+        if self.hold.opted_out {
+            return Err(Reason::OptedOut.because(""));
+        } else if chips < settings.min_chips.max(1) {
+            return Err(Reason::TooSmall
+                .because(format!("It has {chips} chips, and the gate starts at {}.", settings.min_chips.max(1))));
+        }
+        let source = gate.source(&self.workload).await?;
+        insist(|| gate.ledger.load()).await?;
+        let retries =
+            gate.ledger.page(&self.workload.uid).retried.iter().filter(|id| **id != self.hold.id).count() as u32;
+
+        let known = self.inquire(&source).await?;
+        let slice = slice_chips(known.shape.as_ref());
+        if !decision::needs_run(&known) {
+            return Ok(Decision::on(&known, retries, settings));
+        } else if u64::from(slice) > chips {
+            return Err(Reason::TooSmall.because(format!("It has quota for {chips} chips, and one slice has {slice}.")));
+        } else if settings.mode == Mode::Shadow {
+            return Ok(Reason::NeedsRun.because(""));
+        }
+
+        let (fingerprint, slices) =
+            (known.preflight.unwrap_or_default().fingerprint, known.shape.unwrap_or_default().slices);
+        let waiting = [("message", Reason::NeedsRun.headline().into())];
+        match gate.kueue.write(Arc::clone(&self.workload), &self.hold, &waiting).await {
+            Written::Done(workload) => self.workload = workload,
+            // The chips are no longer the job's, as the dispatcher is about to learn.
+            Written::TooLate(_) => std::future::pending().await,
+        }
+        let turn = gate.sharing.turn(&fingerprint).await;
+        let ending = match turn.ending(slices, self.began) {
+            Some(shared) => shared,
+            None => {
+                let own = self.run(&source).await;
+                turn.end(slices, own.clone());
+                own
+            }
+        };
+        Ok(Decision::on(&*ending?, retries, settings))
+    }
+
+    fn request(source: &Source, request_id: String, reuse_only: bool) -> DeriveRequest {
+        let options = Options {
+            no_model: true,
+            reuse_only,
+            reservation: Some(source.reservation.clone()),
+            queue_timeout: Some(convert::duration(QUEUE_TIMEOUT)),
+            ..Options::default()
+        };
+        DeriveRequest {
+            source_manifest: source.manifest.clone(),
+            request_id,
+            options: Some(options),
+            ..Default::default()
+        }
+    }
+
+    /// All that can be known with no chips: the static checks, and whether a pass is fresh.
+    async fn inquire(&self, source: &Source) -> Result<Derivation, Status> {
+        let request = Self::request(source, format!("gate/{}", Uuid::new_v4()), true);
+        let ask = || async {
+            let _turn = self.gate.inquiries.acquire().await;
+            self.gate.context.generator.clone().derive(repeatable(request.clone())).await
+        };
+        Ok(insist(ask).await?.into_inner().derivation.unwrap_or_default())
+    }
+
+    /// Runs one slice, or joins the run that an earlier leader began for this hold.
+    async fn run(&self, source: &Source) -> Ending {
+        let (gate, uid, hold) = (Arc::clone(&self.gate), self.workload.uid.clone(), self.hold.id.clone());
+        if gate.ledger.page(&uid).run.is_some_and(|run| run.hold != hold) {
+            gate.vacate(&uid).await;
+        }
+        let request = Self::request(source, format!("gate/{hold}"), false);
+        let starting = self.starting.spawn(
+            async move {
+                let started = Started::new(gate.context.generator.clone(), request).await?;
+                let run = Run { hold, derivation: started.latest.id.clone() };
+                gate.ledger.amend(&uid, |page| page.run = Some(run)).await;
+                Ok::<_, Status>(started)
+            }
+            .in_current_span(),
+        );
+        let mut ended = starting.await.map_err(|error| Status::internal(error.to_string()))??.finish().await?;
+        // It is kept for other jobs, and they need no manifest.
+        ended.preflight = ended.preflight.map(|_| Default::default());
+        Ok(Arc::new(ended))
+    }
+
+    async fn answer(&self, decision: &Decision) -> Option<Arc<Workload>> {
+        let (gate, uid, reason) = (&self.gate, &self.workload.uid, decision.reason);
+        let (mode, state, message) = match gate.settings().mode {
+            Mode::Enforce => ("enforce", reason.state(), decision.message()),
+            Mode::Shadow => ("shadow", "Ready", shadow::message(decision)),
+        };
+        let mut fields =
+            vec![("state", state.into()), ("message", message.as_str().into()), ("lastTransitionTime", kueue::now())];
+        if let (Reason::Retrying(delay), "Retry") = (reason, state) {
+            fields.push(("requeueAfterSeconds", delay.as_secs().into()));
+            gate.ledger.amend(uid, |page| page.retried.extend([self.hold.id.clone()])).await;
+        }
+        let workload = match gate.kueue.write(Arc::clone(&self.workload), &self.hold, &fields).await {
+            Written::Done(workload) => workload,
+            Written::TooLate(workload) => return workload,
+        };
+        DECISIONS.inc([mode, reason.name()]);
+        WAIT.observe([], self.began.elapsed());
+        if state != "Retry" {
+            gate.ledger.amend(uid, |page| page.retried.clear()).await;
+        }
+        gate.record(&workload, decision, &message).await;
+        Some(workload)
+    }
+}
+
+impl Gate {
+    /// Tells people of a decision.
+    pub(super) async fn record(&self, workload: &Workload, decision: &Decision, message: &str) {
+        let reason = decision.reason;
+        tracing::info!(job = workload.subject(), reason = reason.name(), "{message}");
+        if !reason.is_routine() {
+            self.kueue.announce(workload, reason.name(), reason == Reason::Passed, message).await;
+        }
+    }
+
+    /// Ends the run that the ledger has for a Workload, if any, and says whether its pods are known to be gone.
+    pub(super) async fn vacate(&self, uid: &str) -> bool {
+        let Some(run) = self.ledger.page(uid).run else { return true };
+        let cancelled = timeout(VACATE_LIMIT, derivations::cancel(&self.context.generator, &run.derivation)).await;
+        match cancelled.unwrap_or_else(|_| Err(Status::deadline_exceeded("no answer in time"))) {
+            Err(status) if status.code() != Code::NotFound => {
+                tracing::warn!("cannot end the derivation {}: {}", run.derivation, status.message());
+                false
+            }
+            _ => {
+                self.ledger.amend(uid, |page| page.run = None).await;
+                true
+            }
+        }
+    }
+}

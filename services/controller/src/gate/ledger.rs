@@ -1,0 +1,85 @@
+//! What the gate has under way for each Workload, and how often it has sent it back.
+//!
+//! Only the leader writes it, so it is read from the library once. Kueue's own `retryCount` would not do: older versions
+//! have none, and retries would never end.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::OnceCell;
+use tonic::Status;
+
+use crate::state::State;
+
+const PREFIX: &str = "gate/";
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Page {
+    /// A run that may be on the job's chips.
+    pub run: Option<Run>,
+    /// The ids of the holds that ended in a retry.
+    pub retried: BTreeSet<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Run {
+    pub hold: String,
+    pub derivation: String,
+}
+
+pub(super) struct Ledger {
+    state: State,
+    loaded: OnceCell<()>,
+    /// By the Workload's UID.
+    pages: Mutex<HashMap<String, Page>>,
+}
+
+impl Ledger {
+    pub(super) fn new(state: State) -> Self {
+        Self { state, loaded: OnceCell::new(), pages: Mutex::default() }
+    }
+
+    /// Reads what earlier leaders left, unless that has been done.
+    pub(super) async fn load(&self) -> Result<(), Status> {
+        let load = || async {
+            let pages = self.state.list::<Page>(PREFIX).await?;
+            self.pages().extend(pages.into_iter().map(|(key, page)| (key[PREFIX.len()..].to_owned(), page)));
+            Ok(())
+        };
+        self.loaded.get_or_try_init(load).await.copied()
+    }
+
+    pub(super) fn page(&self, uid: &str) -> Page {
+        self.pages().get(uid).cloned().unwrap_or_default()
+    }
+
+    pub(super) fn uids(&self) -> Vec<String> {
+        self.pages().keys().cloned().collect()
+    }
+
+    /// Changes a page. No answer depends on the library's taking it: this leader remembers, at least.
+    pub(super) async fn amend(&self, uid: &str, change: impl FnOnce(&mut Page)) {
+        let (before, key) = (self.page(uid), format!("{PREFIX}{uid}"));
+        let mut page = before.clone();
+        change(&mut page);
+        let saved = if page == before {
+            Ok(())
+        } else if page == Page::default() {
+            self.pages().remove(uid);
+            self.state.remove(&key).await
+        } else {
+            self.pages().insert(uid.to_owned(), page.clone());
+            self.state.put(&key, &page).await
+        };
+        if let Err(status) = saved {
+            tracing::warn!("the next leader will not know what the gate did for Workload {uid}: {}", status.message());
+        }
+    }
+
+    fn pages(&self) -> MutexGuard<'_, HashMap<String, Page>> {
+        self.pages.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
