@@ -8,6 +8,7 @@ mod controller;
 mod deploy;
 mod images;
 mod launcher;
+mod library;
 mod maxtext;
 mod report;
 mod rules;

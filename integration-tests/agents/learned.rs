@@ -63,6 +63,25 @@ fn a_recipe_with_a_harness_waits_for_approval_of_that_very_text() {
 }
 
 #[test]
+fn an_imported_harness_does_not_run_until_it_is_approved_again() {
+    let cluster = cluster();
+    let (teacher, _, name) = taught(&cluster, save(json!({"harness": "import os\n"})));
+    teacher.run(&["library", "approve", &name]).exits(0);
+    let (preflight, runs) = (Preflight::new().on(&cluster), cluster.pods_run().len());
+    // A file need not admit that a model wrote the recipe.
+    let export = teacher.run(&["library", "export"]).exits(0).stdout;
+    assert_says(&export, "author: model\\n");
+    preflight.run_with_input(&["library", "import", "-"], export.replace("author: model\\n", "")).exits(0);
+
+    assert_eq!(codes(&preflight.derive(&job(), &[]).exits(3)), ["NEEDS_RECIPE", "RECIPE_AWAITS_APPROVAL"]);
+    assert_eq!(codes(&preflight.run(&["run", "bigram", "-o", "json"]).exits(3))[0], "NEEDS_RECIPE");
+    assert_eq!(cluster.pods_run().len(), runs);
+
+    preflight.run(&["library", "approve", &name]).exits(0);
+    assert_eq!(spent(&preflight.run(&["run", "bigram", "-o", "json"]).exits(0)), (0, 1));
+}
+
+#[test]
 fn an_earlier_pass_spares_no_candidate_its_review() {
     let cluster = cluster();
     let reply = save(json!({"harness": "import os\n"}));

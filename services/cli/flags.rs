@@ -12,6 +12,7 @@ use crate::{
     cluster::ClusterFlags,
     failure::{Failure, Result},
     input,
+    store::StoreFlags,
 };
 
 /// Where `deploy` puts the services.
@@ -24,6 +25,8 @@ pub struct Globals {
     pub cluster: ClusterFlags,
     #[command(flatten)]
     pub operator: OperatorFlags,
+    #[command(flatten)]
+    pub store: StoreFlags,
 
     /// How to print the result; yaml prints only a preflight that passed at the level asked
     #[arg(short, long, global = true, help_heading = "General", env = "PREFLIGHT_OUTPUT", value_name = "FORMAT")]

@@ -12,6 +12,7 @@ mod judge;
 mod junit;
 mod sandbox;
 mod signals;
+mod store;
 mod telemetry;
 mod terminal;
 mod token;

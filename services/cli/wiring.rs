@@ -6,18 +6,16 @@ use preflight_agent::Agents;
 use preflight_checker::Checker;
 use preflight_core::settings::Operator;
 use preflight_generator::Generator;
-use preflight_library::Library;
 use preflight_proto::v1::Options;
 use preflight_rpc::{Channel, GeneratorClient, LibraryClient, Services};
 use preflight_sandbox_executor::Executor;
-use preflight_store::Sqlite;
 
 use crate::{
     agents::AgentFlags,
     failure::{Failure, Result},
     flags::Globals,
     input::Source,
-    token,
+    store, token,
 };
 
 const DRAIN: Duration = Duration::from_secs(10);
@@ -39,12 +37,6 @@ impl ClusterUse {
     }
 }
 
-pub fn open_library(globals: &Globals) -> Result<Library> {
-    let folder = globals.state_dir()?;
-    let store = Sqlite::open(&folder).map_err(|error| Failure::unable(format!("{}: {error}", folder.display())))?;
-    Ok(Library::new(store))
-}
-
 pub fn new_checker(
     globals: &Globals,
     operator: Operator,
@@ -60,7 +52,7 @@ pub fn new_checker(
 pub fn server(globals: &Globals, cluster_use: ClusterUse) -> Result<Option<Channel>> {
     let Some(url) = &globals.server else { return Ok(None) };
     let cluster_flag = globals.cluster.given().filter(|_| cluster_use != ClusterUse::Source);
-    if let Some(flag) = globals.operator.given().or(cluster_flag) {
+    if let Some(flag) = globals.operator.given().or(globals.store.given()).or(cluster_flag) {
         return Err(not_with_server(flag));
     }
     Ok(Some(Channel::remote(url, &token::for_client(globals, url)?)?))
@@ -76,7 +68,7 @@ fn not_with_server(flag: &str) -> Failure {
 pub fn library(globals: &Globals) -> Result<LibraryClient> {
     let channel = match server(globals, ClusterUse::None)? {
         Some(channel) => channel,
-        None => Services::default().library(open_library(globals)?).into_channel(),
+        None => Services::default().library(store::open(globals)?).into_channel(),
     };
     Ok(channel.library())
 }

@@ -1,12 +1,12 @@
 //! `preflight library`.
 
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
 use preflight_proto::v1::{
     DeleteEntryRequest, GetEntryRequest, ListEntriesRequest, ListEntriesResponse, get_entry_request::Key,
 };
 
-use super::learned;
+use super::{learned, transfer};
 use crate::{
     failure::Result,
     flags::{Format, Globals},
@@ -44,6 +44,19 @@ pub enum Command {
     /// What agents have noted for later derivations
     #[command(subcommand)]
     Notes(learned::Notes),
+    /// Write everything to one file: preflights, runs, recipes, notes, derivations and events
+    #[command(after_help = "Example:\n  preflight library export library.jsonl")]
+    Export {
+        /// Where to write it, or - for standard output
+        #[arg(default_value = "-")]
+        file: PathBuf,
+    },
+    /// Add what an export holds. It enters unverified, and replaces nothing
+    #[command(after_help = "Example:\n  preflight library import library.jsonl --redis-url redis://localhost")]
+    Import {
+        /// The export, or - for standard input
+        file: PathBuf,
+    },
 }
 
 #[derive(Debug, clap::Args)]
@@ -68,6 +81,8 @@ pub async fn run(command: &Command, globals: &Globals) -> Result {
         Command::Recipes(command) => learned::recipes(command, globals).await?,
         Command::Approve { name } => learned::approve(name, globals).await?,
         Command::Notes(command) => learned::notes(command, globals).await?,
+        Command::Export { file } => transfer::export(file, globals).await?,
+        Command::Import { file } => transfer::import(file, globals).await?,
         Command::Rm { names } => {
             let mut library = wiring::library(globals)?;
             for name in names {

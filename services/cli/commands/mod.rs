@@ -6,6 +6,7 @@ mod learned;
 pub mod library;
 pub mod lookup;
 pub mod serve;
+mod transfer;
 
 use tonic::Status;
 

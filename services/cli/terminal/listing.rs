@@ -15,7 +15,11 @@ fn last_run(entry: &Entry) -> String {
 }
 
 fn outcome(run: &Run) -> String {
-    run.verdict.as_ref().map(words::outcome).unwrap_or_default()
+    with_origin(run.verdict.as_ref().map(words::outcome).unwrap_or_default(), run.imported)
+}
+
+fn with_origin(result: String, imported: bool) -> String {
+    if imported { result + " (imported)" } else { result }
 }
 
 pub fn entries(entries: &[Entry]) -> Page {
@@ -39,6 +43,7 @@ pub fn entry(entry: &Entry) -> Page {
         .field(0, "Features", &features.join("\n"))
         .field(0, "Steps", &entry.steps.to_string())
         .field(0, "Fingerprint", fingerprint(entry))
+        .field(0, "Verified", if entry.unverified { "no: it was imported, and has not passed here" } else { "yes" })
         .field(0, "Stored", &words::ago(entry.create_time));
     report::changes(
         &mut page,
@@ -64,6 +69,7 @@ pub fn derivations(derivations: &[Derivation]) -> Page {
             Some(verdict) if derivation.state() != State::Cancelled => words::outcome(verdict),
             _ => words::of_enum(derivation.state().as_str_name()),
         };
+        let result = with_origin(result, derivation.imported);
         let level = words::of_enum(derivation.level().as_str_name());
         [derivation.id.clone(), derivation.source.clone(), level, result, words::ago(derivation.create_time)]
     };

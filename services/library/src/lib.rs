@@ -32,6 +32,11 @@ impl Library {
         Self { store: Box::new(store) }
     }
 
+    /// Makes one small call to the store, to learn whether it can be used.
+    pub async fn probe(&self) -> store::Result<()> {
+        self.store.slot(String::new()).await.map(drop)
+    }
+
     /// Applies a rule, which returns `None` to change nothing, and starts again if someone else got there first.
     async fn amend(&self, key: RecordKey, rule: impl Fn(&Record) -> Option<Record>) -> Result<Record, Status> {
         loop {

@@ -14,7 +14,7 @@ use crate::{
     cluster::HOW_TO_NAME,
     failure::{Failure, Result},
     flags::{self, Globals},
-    wiring,
+    store, wiring,
 };
 
 #[derive(Debug, clap::Args)]
@@ -107,7 +107,7 @@ pub async fn assemble(args: &Args, globals: &Globals, here: &[Role], door: &Door
     let mut public = Services::default();
     let (mut checker, mut generator, mut executor) = (None, None, None);
     if runs(Role::Library) {
-        public = public.library(wiring::open_library(globals)?);
+        public = public.library(store::open_to_serve(globals).await?);
         ways.add(Role::Library, &public);
     }
     if runs(Role::SandboxExecutor) {

@@ -5,6 +5,7 @@
 
 pub mod entry;
 pub mod item;
+mod marks;
 mod mirror;
 pub mod note;
 pub mod record;

@@ -2,7 +2,6 @@
 
 mod address;
 mod link;
-mod marks;
 mod writes;
 
 use std::{sync::Arc, time::Duration};
@@ -133,7 +132,7 @@ impl Store for Redis {
         if words.is_empty() {
             return self.newest(Kind::Entry, "summary", page).await;
         }
-        let (marks, wanted) = (marks::of(&words), usize::from(page.size) + 1);
+        let (marks, wanted) = (writes::marks_of(&words), usize::from(page.size) + 1);
         let (mut rows, mut before) = (Rows::new(), page.after.unwrap_or(i64::MAX));
         while rows.len() < wanted && before > 0 {
             let (more, next): (Rows, i64) =

@@ -4,9 +4,9 @@ use preflight_proto::v1::{Entry, Event, LearnedRecipe, Note};
 use prost::Message;
 use redis::{Cmd, FromRedisValue, ParsingError, Value};
 
-use super::{link::call, marks};
+use super::link::call;
 use crate::{
-    Retention, entry, note,
+    Retention, entry, marks, note,
     record::{DROPPED_AT_ONCE, Row},
 };
 
@@ -33,11 +33,16 @@ impl FromRedisValue for Answer {
     }
 }
 
+/// As one argument.
+pub(super) fn marks_of(text: &str) -> String {
+    marks::of(text).iter().map(u32::to_string).collect::<Vec<_>>().join(" ")
+}
+
 /// `read` is the revision that it replaces, or zero.
 pub(super) fn entry(read: i64, entry: &Entry) -> Cmd {
     let (name, fingerprint, text) = (entry::name(entry), entry::fingerprint(entry), entry::searchable(entry));
     let (summary, whole) = (entry::summary(entry).encode_to_vec(), entry.encode_to_vec());
-    call("put_entry", (read, name, fingerprint, &text, marks::of(&text), entry::slice(entry), summary, whole))
+    call("put_entry", (read, name, fingerprint, &text, marks_of(&text), entry::slice(entry), summary, whole))
 }
 
 /// `read` is the revision that it replaces, if any.

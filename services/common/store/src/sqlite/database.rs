@@ -76,7 +76,7 @@ impl Database {
 
 /// A column's bytes; none if it is null.
 pub(super) fn blob<'a>(row: &'a rusqlite::Row, column: usize) -> Result<&'a [u8]> {
-    let bytes = row.get_ref(column)?.as_blob_or_null().map_err(|error| Error::Database(error.into()))?;
+    let bytes = row.get_ref(column)?.as_bytes_or_null().map_err(|error| Error::Database(error.into()))?;
     Ok(bytes.unwrap_or_default())
 }
 

@@ -6,16 +6,11 @@
 use preflight_proto::v1::{Entry, Shape};
 use prost::Message;
 use rusqlite::params;
-use serde_json::json;
 
 use super::Database;
 use crate::{Amended, EntryKey, EntryRule, Page, PageRequest, Result, entry};
 
 const LIST: &str = "SELECT position, summary FROM entries WHERE position < ? ORDER BY position DESC";
-/// The trigram index cannot find words of one or two characters, so those are looked for in each row's text.
-const SEARCH: &str = "
-    SELECT position, summary FROM search CROSS JOIN entries ON position = search.rowid
-    WHERE search.rowid < ?1 AND NOT EXISTS (SELECT 1 FROM json_each(?2) WHERE instr(text, value) = 0)";
 /// Hops from each shape to the next in the index, where DISTINCT would read every entry.
 const SHAPES: &str = "
     WITH RECURSIVE hop (shape) AS (
@@ -38,8 +33,8 @@ impl Database {
             params![entry::slice(&entry), entry::summary(&entry).encode_to_vec(), entry.encode_to_vec(), name],
         )?;
         if entry::searchable(&entry) != text {
-            let sql = "UPDATE search SET text = ? WHERE rowid = (SELECT position FROM entries WHERE name = ?)";
-            self.execute(sql, [&entry::searchable(&entry), &name])?;
+            let sql = "SELECT position FROM entries WHERE name = ?";
+            self.index(self.connection.query_row(sql, [&name], |row| row.get(0))?, &entry::searchable(&entry))?;
         }
         self.note_unmirrored(&name)?;
         Ok(Some(Amended { name, changed: true }))
@@ -53,8 +48,7 @@ impl Database {
             "INSERT INTO entries (name, fingerprint, shape, summary, whole) VALUES (?, ?, ?, ?, ?)",
             params![name, entry::fingerprint(&entry), entry::slice(&entry), summary, whole],
         )?;
-        let position = self.connection.last_insert_rowid();
-        self.execute("INSERT INTO search (rowid, text) VALUES (?, ?)", params![position, entry::searchable(&entry)])?;
+        self.index(self.connection.last_insert_rowid(), &entry::searchable(&entry))?;
         self.note_unmirrored(&name)?;
         Ok(name)
     }
@@ -72,7 +66,7 @@ impl Database {
     }
 
     pub(super) fn delete_entry(&self, name: &str) -> Result<bool> {
-        self.execute("DELETE FROM search WHERE rowid = (SELECT position FROM entries WHERE name = ?)", [name])?;
+        self.execute("DELETE FROM search WHERE position = (SELECT position FROM entries WHERE name = ?)", [name])?;
         let found = self.execute("DELETE FROM entries WHERE name = ?", [name])? == 1;
         if found {
             self.note_unmirrored(name)?;
@@ -96,18 +90,10 @@ impl Database {
     }
 
     pub(super) fn entries(&self, query: &str, page: PageRequest) -> Result<Page<Entry>> {
-        let after = page.after.unwrap_or(i64::MAX);
-        let (long, short): (Vec<_>, Vec<_>) = entry::words(query).partition(|word| word.chars().count() >= 3);
-        if long.is_empty() && short.is_empty() {
-            return self.page(LIST, [after], page.size);
+        match &entry::words(query).collect::<Vec<_>>()[..] {
+            [] => self.page(LIST, [page.after.unwrap_or(i64::MAX)], page.size),
+            words => self.search(words, page),
         }
-        let short = json!(short).to_string();
-        if long.is_empty() {
-            return self.page(&format!("{SEARCH} ORDER BY search.rowid DESC"), params![after, short], page.size);
-        }
-        let phrases: Vec<_> = long.iter().map(|word| format!("\"{}\"", word.replace('"', "\"\""))).collect();
-        let sql = format!("{SEARCH} AND search MATCH ?3 ORDER BY search.rowid DESC");
-        self.page(&sql, params![after, short, phrases.join(" ")], page.size)
     }
 
     pub(super) fn shapes(&self) -> Result<Vec<Shape>> {
@@ -155,8 +141,6 @@ impl Database {
 
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
-    use std::time::Instant;
-
     use preflight_proto::v1::Preflight;
 
     use super::*;
@@ -186,10 +170,11 @@ mod tests {
         database.exclusively(false, fill).unwrap();
 
         let by_fingerprint = EntryKey::Fingerprint(format!("{:064x}", 7));
-        let lookups: [(&str, &dyn Fn() -> usize, usize); 5] = [
+        let lookups: [(&str, &dyn Fn() -> usize, usize); 6] = [
             ("fingerprint", &|| database.entry(&by_fingerprint).unwrap().iter().len(), 1),
             ("rare word", &|| database.entries("rare", PAGE).unwrap().items.len(), 1),
             ("common words", &|| database.entries("maxtext 3x16", PAGE).unwrap().items.len(), 20),
+            ("words that never meet", &|| database.entries("maxtext 3x16 5x16", PAGE).unwrap().items.len(), 0),
             ("list", &|| database.entries("", PAGE).unwrap().items.len(), 20),
             ("shapes", &|| database.shapes().unwrap().len(), 8),
         ];
@@ -198,9 +183,7 @@ mod tests {
             let before = reads();
             assert_eq!(lookup(), expected, "{name}");
             let pages = reads() - before;
-            let start = Instant::now();
-            (0..100).for_each(|_| assert_eq!(lookup(), expected));
-            println!("{entries} entries, {name}: {pages} pages, {:?}", start.elapsed() / 100);
+            println!("{entries} entries, {name}: {pages} pages");
             pages
         };
         lookups.map(measure).to_vec()
@@ -219,7 +202,7 @@ mod tests {
 
     #[test]
     fn lookups_do_not_read_the_whole_library() {
-        assert_lookups_scale(200, 4_000);
+        assert_lookups_scale(1_000, 10_000);
     }
 
     #[test]

@@ -6,6 +6,7 @@ mod entries;
 mod items;
 mod records;
 mod schema;
+mod search;
 mod slots;
 mod turns;
 

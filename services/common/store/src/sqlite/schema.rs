@@ -19,7 +19,8 @@ const MIGRATIONS: &[&str] = &["
         whole BLOB NOT NULL
     ) STRICT;
     CREATE INDEX entries_by_shape ON entries (shape);
-    CREATE VIRTUAL TABLE search USING fts5 (text, tokenize = 'trigram case_sensitive 1');
+    CREATE TABLE search (position INTEGER PRIMARY KEY, text TEXT NOT NULL) STRICT;
+    CREATE TABLE marks (id INTEGER PRIMARY KEY, bitmap BLOB NOT NULL) STRICT;
     CREATE TABLE unmirrored (name TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;
     CREATE TABLE derivations (
         position INTEGER PRIMARY KEY,

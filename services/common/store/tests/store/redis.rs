@@ -2,7 +2,7 @@ use std::{fs, time::Duration};
 
 use futures::future::join_all;
 use preflight_store::{
-    Error, RecordKey, Redis, Result, Store,
+    Error, RecordKey, Redis, Result, Retention, Store,
     redis::{Address, Options},
 };
 use preflight_testbed::{
@@ -14,7 +14,7 @@ use testcontainers::{GenericImage, ImageExt, core::WaitFor, runners::AsyncRunner
 
 use crate::{
     conformance::RETENTION,
-    fixtures::{churn, enter, offer, record, search},
+    fixtures::{ALL, churn, enter, offer, record, search},
 };
 
 const OPTIONS: Options = Options { retention: RETENTION, timeout: PATIENCE };
@@ -54,7 +54,7 @@ async fn every_case_holds_in_a_container() {
     let image = Image::build();
     let request = GenericImage::new(image.name.as_str(), "latest").with_wait_for(WaitFor::message_on_stdout(READY));
     let request = request.with_cmd(DURABLE.into_iter().chain(["--requirepass", "hunter2", "--databases", "64"]));
-    let container = request.with_startup_timeout(PATIENCE).start().await.unwrap();
+    let container = request.with_network("bridge").with_startup_timeout(PATIENCE).start().await.unwrap();
     let (host, mut databases) = (container.get_bridge_ip_address().await.unwrap(), 0..);
     let mut open = || {
         let url = format!("redis://:hunter2@{host}/{}", databases.next().unwrap());
@@ -128,16 +128,21 @@ async fn a_server_that_does_not_answer_is_busy_and_its_connection_is_replaced() 
 }
 
 #[tokio::test]
-async fn a_full_server_or_a_flushed_script_is_only_busy() {
+async fn a_flushed_script_is_loaded_again_and_a_full_server_can_be_read_and_emptied() {
     let (store, server) = open();
     enter(&store, offer("a", "f1")).await;
+    churn(&store, 0..4).await;
     ask::<()>(&server, &["SCRIPT", "FLUSH"]);
     assert_eq!(persistently(async || store.shapes().await).await.len(), 1);
 
     ask::<()>(&server, &["CONFIG", "SET", "maxmemory", "1"]);
     assert!(matches!(store.insert_record(record("a", "")).await, Err(Error::Busy(cause)) if cause.contains("memory")));
-    assert_eq!(search(&store, "").await, ["a"]);
+    assert_eq!(search(&store, "train").await, ["a"]);
     assert!(store.delete_entry("a".into()).await.unwrap());
+    let retention = Retention { derivations: 1, ..RETENTION };
+    let frugal = Redis::open(&at(server.url()), Options { retention, ..OPTIONS }).unwrap();
+    frugal.insert_record(record("a", "")).await.unwrap();
+    assert_eq!(frugal.records(ALL).await.unwrap().items, [record("a", "")]);
 }
 
 #[tokio::test]

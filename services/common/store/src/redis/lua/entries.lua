@@ -45,6 +45,7 @@ function calls.delete_entry(name)
   if not position then
     return 0
   end
+  go_on_even_if_full()
   count_shape(field('entry', position, 'shape'), -1)
   redis.call('SETBIT', key('mark', 'any'), position, 0)
   destroy('entry', position)
@@ -63,6 +64,7 @@ local function candidates(marks)
   end
   -- The scratch key is gone before the call ends, so it need not reach the disk or a replica.
   redis.set_repl(redis.REPL_NONE)
+  go_on_even_if_full()
   redis.call('BITOP', 'AND', scratch, key('mark', 'any'))
   -- BITOP works a word at a time only for up to 16 keys.
   for first = 1, #keys, 15 do

@@ -22,14 +22,16 @@ end
 
 local function free_position(position)
   while redis.call('ZSCORE', key('record'), position) do
-    position = digits(redis.call('ZREVRANGEBYSCORE', key('record'), digits(position + 999), '-inf', 'LIMIT', 0, 1)[1] + 1)
+    local nearby = redis.call('ZREVRANGEBYSCORE', key('record'), digits(position + 999), '-inf', 'LIMIT', 0, 1)
+    position = digits(nearby[1] + 1)
   end
   return position
 end
 
 -- Writes a record that is still at the revision read, which is empty for none. A bulk that is likely to be here
 -- already is left out of the first try.
-function calls.put_record(read, id, request, created, standing, until_, summary, rest, hash, bulk, kept, drops_until, most)
+function calls.put_record(read, id, request, created, standing, until_, summary, rest, hash, bulk,
+                          kept, drops_until, most)
   local position = find('record', 'id', id)
   if read == '' then
     if position or find('record', 'request', request) then
@@ -37,6 +39,11 @@ function calls.put_record(read, id, request, created, standing, until_, summary,
     end
   elseif not position or field('record', position, 'revision') ~= read then
     return 'stale'
+  end
+  local index = key('standing', standing)
+  if drops_until ~= '' and redis.call('ZCOUNT', index, '-inf', drops_until) > tonumber(kept) then
+    -- The limit was lowered, which is how a full server is emptied.
+    go_on_even_if_full()
   end
   if redis.call('EXISTS', key('bulk', hash)) == 0 then
     if bulk == '' then
@@ -52,7 +59,7 @@ function calls.put_record(read, id, request, created, standing, until_, summary,
     position = free_position(created)
     create('record', position, { id = id, request = request })
   end
-  local revision, index = read == '' and 0 or read + 1, key('standing', standing)
+  local revision = read == '' and 0 or read + 1
   redis.call('HSET', key('record', position),
     'revision', revision, 'standing', standing, 'hash', hash, 'summary', summary, 'whole', rest)
   redis.call('ZADD', index, until_, position)

@@ -26,6 +26,11 @@ local function count(name)
   return digits(redis.call('HINCRBY', key('counters'), name, 1))
 end
 
+-- A full Redis refuses a script whose first write could take memory, and lets any other go on.
+local function go_on_even_if_full()
+  redis.call('DEL', key('nothing'))
+end
+
 local function words(text)
   local found = {}
   for word in string.gmatch(text, '[^ ]+') do

@@ -116,6 +116,14 @@ pub async fn a_search_reaches_past_any_number_of_near_misses(store: &dyn Store) 
     }
     assert_eq!(search(store, "abcde").await, ["n2200", "n1100", "n0"]);
     assert_eq!(search(store, "n0").await, ["n0"]);
+    let after = store.entries("abcde".into(), PageRequest { size: 2, after: None }).await.unwrap().next;
+    let rest = store.entries("abcde".into(), PageRequest { size: 2, after }).await.unwrap();
+    assert_eq!((rest.items.iter().map(entry::name).collect::<Vec<_>>(), rest.next), (vec!["n0"], None));
+
+    // Long after they were indexed, one goes and another changes.
+    store.delete_entry("n1100".into()).await.unwrap();
+    enter(store, offer("n0", "f0")).await;
+    assert_eq!([search(store, "abcde").await, search(store, "train").await], [["n2200"], ["n0"]]);
 }
 
 pub async fn the_first_pass_replaces_what_a_file_claimed(store: &dyn Store) {
