@@ -6,6 +6,7 @@ mod checker;
 mod cli;
 mod controller;
 mod deploy;
+mod identity;
 mod images;
 mod launcher;
 mod library;

@@ -1,6 +1,8 @@
 //! The command line and the gRPC API, as users meet them.
 
 mod benchmarks;
+pub mod doctor;
+mod habits;
 mod hardware;
 mod input;
 mod offline;

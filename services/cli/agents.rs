@@ -37,6 +37,10 @@ impl AgentFlags {
         self.models.given().or(self.policy_file.as_ref().map(|_| "--policy-file")).or(self.sandbox.operator_flag())
     }
 
+    pub fn names_a_model(&self) -> bool {
+        self.models.provider.is_some() || self.models.generator_script.is_some()
+    }
+
     /// `None` if no model is named. Only then is `executor` not asked for.
     pub fn load(&self, executor: impl FnOnce() -> Result<Channel>) -> Result<Option<Agents>> {
         let policy = self.policy_file.as_deref().map(input::read).transpose()?.unwrap_or_default();

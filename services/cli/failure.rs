@@ -12,7 +12,7 @@ use tonic::{Code, Status};
 
 use crate::terminal;
 
-const FAILED: u8 = 1;
+pub const FAILED: u8 = 1;
 const USAGE: u8 = 2;
 /// Also for work that could not be done.
 pub const INCONCLUSIVE: u8 = 3;

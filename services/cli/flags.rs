@@ -15,9 +15,6 @@ use crate::{
     store::StoreFlags,
 };
 
-/// Where `deploy` puts the services.
-pub const SYSTEM_NAMESPACE: &str = "preflight-system";
-
 /// Flags that may stand anywhere on the command line.
 #[derive(Debug, Args)]
 pub struct Globals {
@@ -35,6 +32,9 @@ pub struct Globals {
     /// Where the library and history are kept [default: ~/.local/share/preflight]
     #[arg(long, global = true, help_heading = "General", env = "PREFLIGHT_STATE_DIR", value_name = "DIR")]
     state_dir: Option<PathBuf>,
+    /// A YAML file of flags, by their long names [default: ~/.config/preflight/config.yaml]
+    #[arg(long, global = true, help_heading = "General", env = "PREFLIGHT_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
     /// Have a `preflight serve` do the work
     #[arg(long, global = true, help_heading = "General", env = "PREFLIGHT_SERVER", value_name = "URL")]
     pub server: Option<String>,
@@ -107,15 +107,18 @@ impl OperatorFlags {
 
     /// The choices for runs made on behalf of others.
     pub fn load(&self) -> Result<Operator> {
-        let defaults = Operator::default();
         let policy = self.cluster_policy.as_deref().map(|path| input::parse_file(path, Policy::parse));
-        Ok(Operator {
+        Ok(Operator { policy: policy.transpose()?.unwrap_or_default(), ..self.without_policy() })
+    }
+
+    pub fn without_policy(&self) -> Operator {
+        let defaults = Operator::default();
+        Operator {
             namespace: self.namespace.clone().unwrap_or(defaults.namespace),
             service_account: self.service_account.clone().unwrap_or(defaults.service_account),
-            policy: policy.transpose()?.unwrap_or(defaults.policy),
             scratch_location: self.scratch_location.clone(),
-            own_credentials: false,
-        })
+            ..defaults
+        }
     }
 }
 

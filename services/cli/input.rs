@@ -97,14 +97,19 @@ pub fn read(path: &Path) -> Result<String> {
 
 pub fn parse_file<T>(path: &Path, parse: impl FnOnce(&str) -> std::result::Result<T, Refusal>) -> Result<T> {
     let parsed = || -> Result<T> {
-        let bytes = if is_stdin(path) { capped(io::stdin()) } else { File::open(path).and_then(capped) };
-        let text = yaml::decode(&bytes.map_err(Failure::usage)?)?;
+        let text = text(path)?;
         if text.trim().is_empty() {
             return Err(Failure::usage("it is empty"));
         }
         Ok(parse(&text)?)
     };
     parsed().map_err(|failure| failure.concerning(title(path)))
+}
+
+/// As [`read`], but it may be empty, and a failure does not name it.
+pub fn text(path: &Path) -> Result<String> {
+    let bytes = if is_stdin(path) { capped(io::stdin()) } else { File::open(path).and_then(capped) };
+    Ok(yaml::decode(&bytes.map_err(Failure::usage)?)?)
 }
 
 /// Reads no more than it takes to know that the input is too long.

@@ -3,11 +3,14 @@
 mod agents;
 mod cluster;
 mod commands;
+mod config;
 mod controller;
 mod failure;
 mod flags;
 mod html;
 mod input;
+mod installation;
+mod invocation;
 mod judge;
 mod junit;
 mod sandbox;
@@ -20,11 +23,11 @@ mod wiring;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime;
 
 use crate::{
-    commands::{derivations, derive, library, lookup, serve},
+    commands::{certificates, completion, derivations, derive, doctor, library, lookup, serve},
     failure::{Failure, Result},
     flags::{Format, Globals},
     telemetry::Telemetry,
@@ -40,6 +43,7 @@ Examples:
   preflight derive job.yaml                  derive and check, with no cluster
   preflight derive job.yaml --context test   also run one slice there
   preflight library list                     what has passed on hardware
+  preflight doctor --context test            what is missing, if anything
 
 Exit codes: 0 passed at the level asked, 1 failed, 2 usage or refused input, 3 inconclusive."
 )]
@@ -81,6 +85,7 @@ Examples:
     Library(library::Command),
     /// The history of derivations
     #[command(subcommand)]
+    #[command(after_help = "Examples:\n  preflight derivations list\n  preflight derivations show ID")]
     Derivations(derivations::Command),
     /// Offer the services over gRPC
     #[command(after_help = "\
@@ -91,14 +96,22 @@ Examples:
     /// Judge a run's saved observations again, offline
     Judge(judge::Args),
     /// Run commands in a jailed shell
+    #[command(after_help = "Examples:\n  preflight sandbox exec pwd\n  preflight sandbox shell")]
     Sandbox(sandbox::Args),
+    /// Check an installation, and name each remedy
+    Doctor(doctor::Args),
+    /// Make or renew the certificates and secrets that `kubectl apply -k deploy` needs
+    Certificates(certificates::Args),
+    /// Print a script that completes commands and flags in a shell
+    Completion(completion::Args),
 }
 
 fn main() -> ExitCode {
     if let Some(code) = preflight_sandbox_executor::run_if_agent() {
         return code;
     }
-    run(&Cli::parse()).unwrap_or_else(Failure::report)
+    terminal::heed_no_color();
+    invocation::parse().and_then(|cli| run(&cli)).unwrap_or_else(Failure::report)
 }
 
 fn run(Cli { command, globals }: &Cli) -> Result {
@@ -121,6 +134,9 @@ fn run(Cli { command, globals }: &Cli) -> Result {
         Command::Serve(args) => runtime.block_on(serve::run(args, globals)),
         Command::Judge(args) => Ok(judge::run(args)),
         Command::Sandbox(args) => runtime.block_on(sandbox::run(args, globals)),
+        Command::Doctor(args) => runtime.block_on(doctor::run(args, globals)),
+        Command::Certificates(args) => runtime.block_on(certificates::run(args, globals)),
+        Command::Completion(args) => completion::run(args, Cli::command()),
     };
     telemetry.finish(runtime);
     if let (Command::Derive(_) | Command::Check(_) | Command::Run(_), Format::Junit, Err(failure)) =
@@ -133,9 +149,22 @@ fn run(Cli { command, globals }: &Cli) -> Result {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
+
+    #[test]
+    fn every_command_has_examples_that_it_would_accept() {
+        let mut commands = vec![Cli::command()];
+        while let Some(command) = commands.pop() {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            let examples: Vec<_> = help.lines().filter_map(|line| line.strip_prefix("  preflight ")).collect();
+            assert!(!examples.is_empty(), "the help of `{command}` has no example");
+            for example in examples {
+                let words = example.split(' ').take_while(|word| !["", ">", "|", "&&"].contains(word));
+                Cli::try_parse_from(["preflight"].into_iter().chain(words)).unwrap_or_else(|error| panic!("{error}"));
+            }
+            commands.extend(command.get_subcommands().cloned());
+        }
+    }
 
     #[test]
     fn every_flag_of_the_main_commands_has_its_variable_and_is_in_the_manual() {
@@ -143,7 +172,7 @@ mod tests {
         let manual = ["cli", "sandbox", "agentcore", "agentcore-images"].map(page).concat();
         let mut cli = Cli::command();
         cli.build();
-        for name in ["derive", "check", "run", "lookup", "serve"] {
+        for name in ["derive", "check", "run", "lookup", "serve", "doctor"] {
             for flag in cli.find_subcommand(name).unwrap().get_arguments() {
                 let Some(long) = flag.get_long().filter(|long| *long != "help") else { continue };
                 let variable = format!("PREFLIGHT_{}", long.replace('-', "_").to_uppercase());

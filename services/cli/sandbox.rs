@@ -46,10 +46,13 @@ command's own.")]
         commands: Vec<String>,
     },
     /// Open an interactive shell in a sandbox
+    #[command(after_help = "Example:\n  preflight sandbox shell --context test")]
     Shell,
     /// List the backends, and what each can do
+    #[command(after_help = "Example:\n  preflight sandbox backends")]
     Backends,
     /// Remove what killed executors left behind
+    #[command(after_help = "Example:\n  preflight sandbox cleanup --sandbox docker --dry-run")]
     Cleanup {
         /// Say what would be removed, and remove nothing
         #[arg(long, env = "PREFLIGHT_DRY_RUN", value_parser = clap::builder::BoolishValueParser::new())]

@@ -40,6 +40,11 @@ pub fn for_server(globals: &Globals) -> Result<PathBuf> {
     Ok(path)
 }
 
+/// A new secret, as 64 hexadecimal digits.
+pub fn random() -> String {
+    format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple())
+}
+
 fn make(folder: &Path, path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     match fs::metadata(path) {
@@ -48,7 +53,7 @@ fn make(folder: &Path, path: &Path) -> io::Result<()> {
         Err(_) => {}
     }
     let mut draft = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o600)).tempfile_in(folder)?;
-    writeln!(draft, "{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple())?;
+    writeln!(draft, "{}", random())?;
     match draft.persist_noclobber(path) {
         // Another server, started at the same moment, has made it.
         Err(failure) if failure.error.kind() != io::ErrorKind::AlreadyExists => Err(failure.error),

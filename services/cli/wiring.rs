@@ -58,10 +58,10 @@ pub fn server(globals: &Globals, cluster_use: ClusterUse) -> Result<Option<Chann
     Ok(Some(Channel::remote(url, &token::for_client(globals, url)?)?))
 }
 
-fn not_with_server(flag: &str) -> Failure {
+pub fn not_with_server(flag: &str) -> Failure {
     let variable = format!("PREFLIGHT_{}", flag[2..].replace('-', "_").to_uppercase());
     Failure::usage(format!(
-        "{flag} (or {variable}) has no effect with --server, whose operator makes that choice; leave one of them out"
+        "{flag} (or {variable}, or the config file's) has no effect with --server, whose operator makes that choice; leave one of them out"
     ))
 }
 

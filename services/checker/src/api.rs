@@ -57,7 +57,7 @@ pub(crate) fn status_of(error: &kube::Error) -> Option<u16> {
 }
 
 /// The error in words.
-pub(crate) fn explain(error: &kube::Error) -> String {
+pub fn explain(error: &kube::Error) -> String {
     match error {
         kube::Error::Api(status) => status.message.clone(),
         other => root_cause(other),

@@ -30,6 +30,7 @@ mod watch;
 
 use std::{path::PathBuf, sync::Arc};
 
+pub use api::explain;
 pub use connect::connect;
 use preflight_agent::Agents;
 use preflight_core::settings::Operator;

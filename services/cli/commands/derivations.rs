@@ -24,19 +24,24 @@ use crate::{
 pub enum Command {
     /// List derivations, newest first
     #[command(visible_alias = "ls")]
+    #[command(after_help = "Example:\n  preflight derivations list --limit 10")]
     List {
         /// The most to list
         #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
         limit: u32,
     },
     /// Show one, with its changes and every finding
+    #[command(visible_aliases = ["get", "describe"])]
+    #[command(after_help = "Example:\n  preflight derivations show ID -o json")]
     Show { id: String },
     /// Print every prompt, reply, tool call and verdict of its agents
+    #[command(after_help = "Example:\n  preflight derivations events ID | less")]
     Events { id: String },
     /// Write one as a self-contained HTML page: to standard output or, on a terminal, to preflight-ID.html
     #[command(after_help = "Example:\n  preflight derivations report ID > report.html")]
     Report { id: String },
     /// End one, whichever process runs it, and wait until its chips are released
+    #[command(after_help = "Example:\n  preflight derivations cancel ID --context test")]
     Cancel { id: String },
 }
 

@@ -23,12 +23,18 @@ use crate::{
 pub enum Recipes {
     /// List the learned recipes, newest first
     #[command(visible_alias = "ls")]
+    #[command(after_help = "Example:\n  preflight library recipes list")]
     List,
     /// Show one; -o yaml prints only its text
+    #[command(visible_aliases = ["get", "describe"])]
+    #[command(after_help = "Example:\n  preflight library recipes show my-trainer -o yaml > recipe.yaml")]
     Show { name: String },
     /// Replace one's text with a file's, or with standard input for -
+    #[command(after_help = "Example:\n  preflight library recipes edit my-trainer recipe.yaml")]
     Edit { name: String, file: PathBuf },
     /// Remove some, so that their programs are unknown again
+    #[command(visible_alias = "delete")]
+    #[command(after_help = "Example:\n  preflight library recipes rm my-trainer")]
     Rm {
         #[arg(required = true, value_name = "NAME")]
         names: Vec<String>,
@@ -39,6 +45,7 @@ pub enum Recipes {
 pub enum Notes {
     /// List the notes that best match any of the words or, with none, the newest
     #[command(visible_aliases = ["list", "ls"])]
+    #[command(after_help = "Example:\n  preflight library notes search tokenizer")]
     Search {
         #[arg(value_name = "WORD")]
         words: Vec<String>,
@@ -47,6 +54,8 @@ pub enum Notes {
         limit: i32,
     },
     /// Remove some, so that no model reads them again
+    #[command(visible_alias = "delete")]
+    #[command(after_help = "Example:\n  preflight library notes rm ID")]
     Rm {
         #[arg(required = true, value_name = "ID")]
         ids: Vec<String>,

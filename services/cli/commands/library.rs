@@ -18,10 +18,14 @@ use crate::{
 pub enum Command {
     /// List the stored preflights, newest first
     #[command(visible_alias = "ls")]
+    #[command(after_help = "Example:\n  preflight library list --limit 20")]
     List(Limit),
     /// Show one, with its runs and changes; -o yaml prints its manifest
+    #[command(visible_aliases = ["get", "describe"])]
+    #[command(after_help = "Example:\n  preflight library show llama-preflight -o yaml > preflight.yaml")]
     Show { name: String },
     /// List those whose name, source, shape, images or features hold every word
+    #[command(after_help = "Example:\n  preflight library search llama 16x16")]
     Search {
         #[arg(required = true, value_name = "WORD")]
         words: Vec<String>,
@@ -29,20 +33,25 @@ pub enum Command {
         limit: Limit,
     },
     /// Remove preflights and their runs
+    #[command(visible_alias = "delete")]
+    #[command(after_help = "Example:\n  preflight library rm llama-preflight")]
     Rm {
         #[arg(required = true, value_name = "NAME")]
         names: Vec<String>,
     },
     /// The recipes that agents have learned
     #[command(subcommand)]
+    #[command(after_help = "Example:\n  preflight library recipes list")]
     Recipes(learned::Recipes),
     /// Let a learned recipe with a harness be applied; read it first
+    #[command(after_help = "Example:\n  preflight library approve my-trainer")]
     Approve {
         /// The recipe's name, or that of a preflight made with it
         name: String,
     },
     /// What agents have noted for later derivations
     #[command(subcommand)]
+    #[command(after_help = "Example:\n  preflight library notes search tokenizer")]
     Notes(learned::Notes),
     /// Write everything to one file: preflights, runs, recipes, notes, derivations and events
     #[command(after_help = "Example:\n  preflight library export library.jsonl")]

@@ -1,7 +1,10 @@
 //! One module for each group of commands.
 
+pub mod certificates;
+pub mod completion;
 pub mod derivations;
 pub mod derive;
+pub mod doctor;
 mod learned;
 pub mod library;
 pub mod lookup;

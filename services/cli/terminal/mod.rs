@@ -22,6 +22,14 @@ use crate::{
     telemetry::logs,
 };
 
+/// console lets `CLICOLOR_FORCE` win over `NO_COLOR`, and clap does not.
+pub fn heed_no_color() {
+    if std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) {
+        console::set_colors_enabled(false);
+        console::set_colors_enabled_stderr(false);
+    }
+}
+
 /// Whether someone is watching standard error.
 pub fn is_interactive() -> bool {
     io::stderr().is_terminal()

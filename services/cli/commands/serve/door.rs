@@ -12,7 +12,7 @@ use crate::{
     cluster,
     failure::{Failure, Result},
     flags::{self, Globals},
-    terminal, token,
+    installation, terminal, token,
 };
 
 #[derive(Debug, clap::Args)]
@@ -36,7 +36,7 @@ pub struct DoorFlags {
     auth: Auth,
     /// With --auth kubernetes, the namespace whose RoleBindings grant rights to Preflight
     #[arg(long, env = "PREFLIGHT_RBAC_NAMESPACE", value_name = "NAME", value_parser = flags::label)]
-    #[arg(default_value = flags::SYSTEM_NAMESPACE)]
+    #[arg(default_value = installation::SYSTEM_NAMESPACE)]
     rbac_namespace: String,
     /// With --auth kubernetes, a folder with a token for each role that runs elsewhere, in a file of its name
     #[arg(long, env = "PREFLIGHT_SERVICE_TOKENS", value_name = "DIR")]

@@ -10,7 +10,7 @@ use std::{
 use futures::future::{BoxFuture, join_all, pending};
 use opentelemetry::trace::TraceContextExt;
 use preflight_proto::v1::{DeriveRequest, GetDerivationRequest};
-use preflight_rpc::{Channel, Credentials, Server, Services, Token, repeatable, status};
+use preflight_rpc::{Authority, Channel, Credentials, Identity, Server, Services, Token, repeatable, status};
 use tonic::{Code, Status, body::Body, server::NamedService};
 use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
 use tracing::{Instrument, Span};
@@ -142,6 +142,40 @@ async fn a_port_wants_the_token_for_all_but_health() {
     let probe = HealthCheckRequest { service: Answering::NAME.into() };
     let health = HealthClient::new(connect(&url, "wrong")).check(probe).await.unwrap();
     assert_eq!(health.get_ref().status(), ServingStatus::Serving);
+}
+
+#[tokio::test]
+async fn both_ends_follow_their_files_when_tokens_and_certificates_are_replaced() {
+    let folder = tempfile::tempdir().unwrap();
+    let [chain, key, token] = ["chain", "key", "token"].map(|name| folder.path().join(name));
+    let replace = |secret| {
+        let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+        for (path, text) in [(&chain, made.cert.pem()), (&key, made.signing_key.serialize_pem()), (&token, secret)] {
+            std::fs::write(path, text).unwrap();
+        }
+    };
+    replace("first".to_owned());
+    let identity = Some(Identity::read(&chain, &key).unwrap());
+    let server = Server::bind(([127, 0, 0, 1], 0).into(), Token::read(&token).unwrap(), identity).unwrap();
+    let address = server.address();
+    tokio::spawn(server.serve(Answering::with(Some(Code::NotFound)).1, pending()));
+    let _stalled = tokio::net::TcpStream::connect(address).await.unwrap();
+    let client = |token| {
+        let credentials = Credentials { token, authority: Authority::read(&chain).ok(), allow_plaintext: false };
+        Channel::remote(&format!("https://{address}"), &credentials).unwrap()
+    };
+    let not_yet_connected = client(Token::read(&token).unwrap());
+
+    replace("second".to_owned());
+    for channel in [client(Token::parse("second").unwrap()), not_yet_connected] {
+        let let_in = async {
+            while get(&channel).await.code() != Code::NotFound {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        };
+        tokio::time::timeout(Duration::from_mins(3), let_in).await.unwrap();
+    }
+    assert_eq!(get(&client(Token::parse("first").unwrap())).await.code(), Code::Unauthenticated);
 }
 
 #[tokio::test]
