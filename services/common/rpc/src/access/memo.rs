@@ -13,6 +13,11 @@ const CAPACITY: usize = 4096;
 
 type Answer<V> = Arc<SetOnce<(V, Instant)>>;
 
+/// One that is still awaited holds too.
+fn holds<V>(answer: &Answer<V>) -> bool {
+    answer.get().is_none_or(|(_, until)| Instant::now() < *until)
+}
+
 pub(super) struct Memo<K, V>(Mutex<HashMap<K, Answer<V>>>);
 
 impl<K, V> Default for Memo<K, V> {
@@ -22,6 +27,10 @@ impl<K, V> Default for Memo<K, V> {
 }
 
 impl<K: Hash + Eq, V: Clone + Send + Sync + 'static> Memo<K, V> {
+    pub(super) fn has(&self, key: &K) -> bool {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).get(key).is_some_and(holds)
+    }
+
     /// `ask` gives an answer and how long it holds. It runs to its end even if the caller leaves.
     pub(super) async fn get<F>(&self, key: K, ask: impl FnOnce() -> F) -> V
     where
@@ -29,8 +38,6 @@ impl<K: Hash + Eq, V: Clone + Send + Sync + 'static> Memo<K, V> {
     {
         let answer = {
             let mut answers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-            let now = Instant::now();
-            let holds = |answer: &Answer<V>| answer.get().is_none_or(|(_, until)| now < *until);
             if let Some(answer) = answers.get(&key).filter(|answer| holds(answer)) {
                 answer.clone()
             } else {

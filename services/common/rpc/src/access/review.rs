@@ -5,7 +5,7 @@ use std::{
     net::IpAddr,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -72,14 +72,8 @@ type Key = [u8; 32];
 pub(super) struct Reviewer {
     authorizer: Arc<dyn Authorizer>,
     sessions: Memo<Key, Result<Option<Arc<Session>>, Status>>,
-    accepted: Memo<Key, Arc<AtomicBool>>,
+    accepted: Memo<Key, ()>,
     rations: Memo<Option<IpAddr>, Arc<Ration>>,
-}
-
-/// A review takes a turn, and one of a wrong token never gives it back.
-struct Ration {
-    turns: Semaphore,
-    spent: AtomicUsize,
 }
 
 impl Reviewer {
@@ -94,44 +88,71 @@ impl Reviewer {
         peer: Option<IpAddr>,
     ) -> Result<Option<Arc<Session>>, Status> {
         let key = Sha256::digest(token).into();
+        let ration = match self.accepted.has(&key) {
+            true => None,
+            false => Some(self.rations.get(peer, || ready((Arc::new(Ration::full()), FRESH))).await),
+        };
+        // Refused here, a flood leaves nothing in memory that could push other callers out.
+        if ration.as_ref().is_some_and(|ration| ration.turns.is_closed()) {
+            return Err(exhausted());
+        }
         let ask = || {
             let (reviewer, token) = (self.clone(), token.to_owned());
-            async move { with_lifetime(reviewer.review(key, token, peer).await) }
+            async move { with_lifetime(reviewer.review(key, token, ration).await) }
         };
         self.sessions.get(key, ask).await
     }
 
-    async fn review(&self, key: Key, token: String, peer: Option<IpAddr>) -> Result<Option<Arc<Session>>, Status> {
-        let accepted = self.accepted.get(key, || ready((Arc::default(), FAMILIAR))).await;
-        let user = if accepted.load(Relaxed) {
-            self.authorizer.identify(token).await?
-        } else {
-            self.rationed(token, peer).await?
+    async fn review(
+        &self,
+        key: Key,
+        token: String,
+        ration: Option<Arc<Ration>>,
+    ) -> Result<Option<Arc<Session>>, Status> {
+        let identifying = self.authorizer.identify(token);
+        let user = match ration {
+            Some(ration) => ration.allow(identifying).await?,
+            None => identifying.await?,
         };
-        accepted.store(user.is_some(), Relaxed);
-        Ok(user.map(|user| Arc::new(Session { user, authorizer: self.authorizer.clone(), rights: Memo::default() })))
+        let Some(user) = user else { return Ok(None) };
+        self.accepted.get(key, || ready(((), FAMILIAR))).await;
+        Ok(Some(Arc::new(Session { user, authorizer: self.authorizer.clone(), rights: Memo::default() })))
+    }
+}
+
+/// A review takes a turn, and one of a wrong token never gives it back.
+struct Ration {
+    turns: Semaphore,
+    spent: AtomicUsize,
+}
+
+impl Ration {
+    fn full() -> Self {
+        Self { turns: Semaphore::new(RATION), spent: AtomicUsize::new(0) }
     }
 
-    async fn rationed(&self, token: String, peer: Option<IpAddr>) -> Result<Option<User>, Status> {
-        let full = || ready((Arc::new(Ration { turns: Semaphore::new(RATION), spent: AtomicUsize::new(0) }), FRESH));
-        let ration = self.rations.get(peer, full).await;
-        let turn = ration.turns.acquire().await.map_err(|_| {
-            let message = "too many wrong tokens have come from this address; try again shortly";
-            Status::with_error_details(Code::ResourceExhausted, message, ErrorDetails::with_retry_info(Some(FRESH)))
-        })?;
-        let user = self.authorizer.identify(token).await?;
+    async fn allow(&self, review: impl Future<Output = Result<Option<User>, Status>>) -> Result<Option<User>, Status> {
+        let turn = self.turns.acquire().await.map_err(|_| exhausted())?;
+        let user = review.await?;
         if user.is_none() {
             turn.forget();
-            if ration.spent.fetch_add(1, Relaxed) + 1 == RATION {
-                ration.turns.close();
+            if self.spent.fetch_add(1, Relaxed) + 1 == RATION {
+                self.turns.close();
             }
         }
         Ok(user)
     }
 }
 
+fn exhausted() -> Status {
+    let message = "too many wrong tokens have come from this address; try again shortly";
+    Status::with_error_details(Code::ResourceExhausted, message, ErrorDetails::with_retry_info(Some(FRESH)))
+}
+
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::AtomicBool;
+
     use futures::future::join_all;
     use tokio::time::{advance, sleep};
 
@@ -211,6 +232,9 @@ mod tests {
         let answers = join_all((0..1000).map(|number| derives(&reviewer, format!("bad{number}"), 1))).await;
         let count = |code| answers.iter().filter(|answer| **answer == Err(code)).count();
         assert_eq!((count(Code::Unauthenticated), count(Code::ResourceExhausted)), (RATION, 1000 - RATION));
+        for number in 0..10_000 {
+            assert_eq!(derives(&reviewer, format!("worse{number}"), 1).await, Err(Code::ResourceExhausted));
+        }
         assert_eq!(api.asked.load(Relaxed), RATION);
         assert_eq!(derives(&reviewer, "good0", 1).await, Ok(true));
         assert_eq!(derives(&reviewer, "good and elsewhere", 2).await, Ok(true));
