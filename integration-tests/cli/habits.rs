@@ -129,7 +129,8 @@ fn no_command_minds_that_its_readers_have_left() {
     let commands = format!(
         "--help; --version; completion zsh; doctor; derive job.yaml; check candidate.yaml --source job.yaml; \
          lookup job.yaml; library list; library recipes list -ojson; library notes list -ojson; \
-         derivations list; derivations show {0}; derivations events {0} -ojson; derivations cancel {0}; \
+         derivations list; derivations show {0}; derivations report {0}; \
+         derivations events {0} -ojson; derivations cancel {0}; \
          sandbox backends; sandbox exec --sandbox none pwd",
         derived.id
     );

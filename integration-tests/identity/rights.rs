@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use preflight_proto::v1::{DeriveRequest, Grant, Level, Options};
+use preflight_proto::v1::{DeriveRequest, Grant, Level, Options, Reservation};
 use preflight_rpc::Channel;
 use preflight_testbed::process::eventually;
 use tokio::runtime::Runtime;
@@ -16,7 +16,7 @@ use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus,
 use super::rig::{Installation, ROLES, SYSTEM};
 use crate::{
     cli::{assert_says, pinned, small},
-    support::Preflight,
+    support::{Preflight, repository},
 };
 
 /// The code of a call that carries no message, and so does nothing once it is let in.
@@ -41,8 +41,11 @@ fn each_call_is_open_to_just_those_who_need_it() {
     let _entered = runtime.enter();
     let code = |role, token: &str, path| runtime.block_on(knock(installation.channel(role, token), path));
 
+    let rules = repository("deploy/components/controller/rbac.yaml");
+    installation.cluster.apply(&std::fs::read_to_string(rules).unwrap());
+    installation.cluster.kubectl(&["create", "serviceaccount", "preflight-controller", "--namespace", SYSTEM]);
     let mut channels = Vec::new();
-    for role in ROLES {
+    for role in ROLES.into_iter().chain(["controller"]) {
         channels.push((role, ROLES.map(|called| installation.channel(called, &installation.token_of(role, called)))));
     }
     let mut tokens = BTreeMap::new();
@@ -73,18 +76,29 @@ fn each_call_is_open_to_just_those_who_need_it() {
         ("InspectImage", "generator"),
         ("SaveDerivation", "generator"),
         ("AddNote", "generator"),
-        ("Derive", "caller admin"),
-        ("StartDerivation", "caller admin"),
-        ("CancelDerivation", "caller admin"),
-        ("GetDerivation", "viewer caller curator admin"),
-        ("GetEntry", "checker generator viewer caller curator admin"),
+        ("Derive", "controller caller admin"),
+        ("StartDerivation", "controller caller admin"),
+        ("CancelDerivation", "controller caller admin"),
+        ("GetDerivation", "controller viewer caller curator admin"),
+        ("GetEntry", "checker generator controller viewer caller curator admin"),
         ("UpdateRecipe", "curator admin"),
         ("ApproveRecipe", "curator admin"),
         ("DeleteEntry", "curator admin"),
+        ("ImportItems", "admin"),
+        ("SwapSlot", "controller admin"),
         ("CleanupSandboxes", ""),
     ] {
         assert_eq!(admitted[call], who, "{call}");
     }
+
+    // Only the controller may skip the queue.
+    let options = Some(Options { reservation: Some(Reservation::default()), ..Default::default() });
+    let reserved =
+        DeriveRequest { source_manifest: small(), level: Level::Static.into(), options, ..Default::default() };
+    let derive =
+        |token: &str| runtime.block_on(installation.channel("generator", token).generator().derive(reserved.clone()));
+    assert_eq!(derive(&tokens["admin"]).unwrap_err().code(), Code::PermissionDenied);
+    derive(&installation.token_of("controller", "generator")).unwrap();
 
     // A token is good only where it was meant to go.
     let for_sandbox = installation.token_of("checker", "sandbox-executor");
