@@ -29,6 +29,8 @@ spec:
             - {name: PREFLIGHT_SANDBOX_URL, value: "https://preflight-sandbox-executor.preflight-sandbox.svc:50051"}
             - {name: PREFLIGHT_SERVICE_TOKENS, value: /var/run/secrets/preflight}
             - {name: PREFLIGHT_CLUSTER_POLICY, value: /etc/preflight/policy/policy.yaml}
+            # No more than the test namespace's quota, which would otherwise let in part of a gang.
+            - {name: PREFLIGHT_MAX_CHIPS, value: "1024"}
             - {name: PREFLIGHT_STATE_DIR, value: /var/lib/preflight}
           envFrom:
             - configMapRef: {name: preflight-telemetry}

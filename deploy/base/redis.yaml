@@ -26,7 +26,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: redis
-          image: redis:8.2.1
+          image: redis:8.8.0
           command: [redis-server, /etc/redis/settings/redis.conf, --requirepass, $(REDISCLI_AUTH)]
           env:
             - name: REDISCLI_AUTH

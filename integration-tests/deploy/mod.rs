@@ -1,48 +1,34 @@
-//! The manifests in `deploy`, on a real API server.
+//! The ways to install Preflight: the manifests in `deploy`, and `cargo install`.
 
-use preflight_proto::v1::Level;
-use preflight_testbed::{Cluster, Host, Options, Pool, Script, process::eventually};
+mod install;
+mod manifests;
+mod network;
+mod page;
+mod real_nodes;
+mod rights;
 
-use crate::support::{Preflight, repository, testdata};
+use std::path::PathBuf;
 
-const CHECKER: &str = "system:serviceaccount:preflight-system:preflight-checker";
+use preflight_testbed::{Cluster, Options};
+use serde_json::Value;
 
-#[test]
-fn the_checkers_account_suffices_for_hardware_runs_and_reaches_little_else() {
+use crate::support::{Preflight, repository};
+
+/// The `preflight` under test.
+fn binary() -> PathBuf {
+    Preflight::new().command(&[]).get_program().into()
+}
+
+/// A control plane of its own with `deploy/FOLDER` applied. It makes no pod for a Deployment.
+fn installed(folder: &str) -> Cluster {
     let cluster = Cluster::start_with(&Options { fast: true });
-    cluster.add_pool(&Pool::tpu("v5e", "tpu-v5-lite-podslice", "16x16"));
-    cluster.kubectl(&["apply", "--kustomize", repository("deploy").to_str().unwrap()]);
-    let may = |action: &str| {
-        let question = format!("auth can-i --as {CHECKER} {action}");
-        cluster.try_kubectl(&question.split(' ').collect::<Vec<_>>(), "").is_ok()
-    };
-    eventually("the roles are in force", || may("create jobs") && may("list nodes"));
-    let preflight =
-        Preflight::new().env("PREFLIGHT_KUBECONFIG", cluster.kubeconfig_of("preflight-system", "preflight-checker"));
-    let source = testdata("maxtext-jobset.yaml");
+    apply(&cluster, folder);
+    cluster
+}
 
-    // A failure makes the checker delete pods that still run.
-    cluster.script(|host| if host.index == 5 { Script::new().exit(1) } else { Script::new().hang() });
-    preflight.derive(&source, &[]).exits(1);
-    cluster.wait_until_empty();
-
-    cluster.script(Host::healthy);
-    assert_eq!(preflight.derive(&source, &[]).exits(0).verdict().level(), Level::Hardware);
-    cluster.wait_until_empty();
-
-    let requests = cluster.requests().into_iter().filter(|request| request.user == CHECKER);
-    let (refused, allowed): (Vec<_>, Vec<_>) = requests.partition(|request| request.code == Some(403));
-    assert!(refused.is_empty() && !allowed.is_empty(), "{refused:#?}");
-
-    for action in [
-        "get secrets",
-        "create pods --subresource=exec",
-        "create jobs --namespace=default",
-        "get configmaps --namespace=preflight-system",
-        "get pods --subresource=log --namespace=default",
-        "delete pods --namespace=default",
-        "patch nodes",
-    ] {
-        assert!(!may(action), "the checker may {action}");
-    }
+/// Applies `deploy/FOLDER`, and returns its objects as the API server has them.
+fn apply(cluster: &Cluster, folder: &str) -> Vec<Value> {
+    let folder = repository("deploy").join(folder);
+    let list = cluster.kubectl(&["apply", "--output=json", "--kustomize", folder.to_str().unwrap()]);
+    serde_json::from_str::<Value>(&list).unwrap()["items"].as_array().unwrap().clone()
 }

@@ -6,6 +6,9 @@ spec:
   strategy:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   template:
+    metadata:
+      labels:
+        app.kubernetes.io/part-of: preflight
     spec:
       # A Service named preflight-NAME would otherwise become variables that look like flags.
       enableServiceLinks: false
@@ -35,6 +38,7 @@ spec:
             - --listen=0.0.0.0:50051
             - --health-listen=0.0.0.0:50052
             - --metrics-listen=0.0.0.0:9090
+            - --log-format=json
             - --tls-cert=/etc/preflight/tls/tls.crt
             - --tls-key=/etc/preflight/tls/tls.key
             - --tls-ca=/etc/preflight/tls/ca.crt

@@ -28,6 +28,7 @@ mod kubelet;
 mod local;
 mod pod;
 pub mod process;
+pub mod real;
 pub mod redis;
 pub mod skip;
 pub mod tools;

@@ -77,6 +77,22 @@ pub(crate) fn signal(pid: u32, number: i32) {
     unsafe { libc::kill(pid as i32, number) };
 }
 
+/// Runs a command to its end. Returns its output, or else all that it said.
+pub fn try_run(command: &mut Command) -> Result<String, String> {
+    let output = command.output().map_err(|error| error.to_string())?;
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stdout) + &text(&output.stderr)) }
+}
+
+/// Runs a command that must succeed, and returns its output.
+#[track_caller]
+pub fn run(command: &mut Command) -> String {
+    match try_run(command) {
+        Ok(output) => output,
+        Err(complaint) => panic!("{:?} failed:\n{complaint}", command.get_program()),
+    }
+}
+
 /// Loopback ports that were free a moment ago, and that this process has not been given before.
 ///
 /// They lie below the kernel's ephemeral range, where an outgoing connection could take one before its server starts.

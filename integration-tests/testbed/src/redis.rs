@@ -42,7 +42,7 @@ impl Redis {
     pub fn with(settings: &[&str]) -> Self {
         let settings = settings.iter().map(|setting| setting.to_string()).collect();
         let mut redis = Self { daemon: None, settings, ports: free_ports(), folder: scratch() };
-        certificates::write(redis.folder.path());
+        certificates::write(redis.folder.path(), &["127.0.0.1"]);
         // Another process may take a port between its being found free and being bound.
         let started = (0..5).any(|_| {
             redis.ports = free_ports();

@@ -39,6 +39,8 @@ pub enum Need {
     UserNamespaces,
     /// Chromium or Chrome, which neither conda-forge nor PyPI has.
     Chromium,
+    /// What [`real`](crate::real) needs beside a Docker engine.
+    RealNodes,
 }
 
 impl Need {
@@ -46,6 +48,7 @@ impl Need {
     pub fn is_met(self) -> bool {
         match self {
             Need::Root => Command::new("id").arg("-u").output().is_ok_and(|id| id.stdout == b"0\n"),
+            Need::RealNodes => Need::Root.is_met() && crate::real::is_possible(),
             Need::Docker => docker_answers().unwrap_or(false),
             Need::Chromium => chromium().is_some(),
             Need::UserNamespaces => {
@@ -65,6 +68,7 @@ impl Need {
             Need::Docker => "a Docker engine",
             Need::UserNamespaces => "user namespaces",
             Need::Chromium => "Chromium, such as Debian's chromium-headless-shell",
+            Need::RealNodes => "root on Debian with cgroup v1, containerd, runc, iproute2 and nftables",
         }
     }
 }

@@ -24,6 +24,8 @@ use std::{
 
 use sha2::{Digest, Sha256};
 
+use crate::process::run;
+
 const PINS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/pins");
 const INSTALLERS: [&str; 2] = ["py-rattler==0.30.0", "uv==0.14.0"];
 
@@ -74,7 +76,7 @@ fn installers() -> PathBuf {
 }
 
 /// An environment holds its own path and cannot be moved into place, so a marker written last says that it is whole.
-fn build_once(name: &str, pins: &[&str], build: impl FnOnce(&Path)) -> PathBuf {
+pub(crate) fn build_once(name: &str, pins: &[&str], build: impl FnOnce(&Path)) -> PathBuf {
     let hash: String = Sha256::digest(pins.join("\n"))[..6].iter().map(|byte| format!("{byte:02x}")).collect();
     let folder = cache().join(format!("{name}-{hash}"));
     let marker = folder.join(".complete");
@@ -110,10 +112,4 @@ fn section<'a>(pins: &'a str, name: &str) -> Vec<&'a str> {
         .take_while(|line| !line.starts_with('['))
         .filter(|line| !line.is_empty() && !line.starts_with('#'))
         .collect()
-}
-
-fn run(command: &mut Command) {
-    let program = command.get_program().to_owned();
-    let output = command.output().unwrap_or_else(|error| panic!("cannot run {program:?}: {error}"));
-    assert!(output.status.success(), "fetching failed in {program:?}:\n{}", String::from_utf8_lossy(&output.stderr));
 }

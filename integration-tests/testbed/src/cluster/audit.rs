@@ -21,7 +21,7 @@ pub struct Request {
     pub code: Option<u64>,
 }
 
-pub(super) fn policy() -> Value {
+pub(crate) fn policy() -> Value {
     json!({
         "apiVersion": "audit.k8s.io/v1",
         "kind": "Policy",
@@ -30,7 +30,7 @@ pub(super) fn policy() -> Value {
     })
 }
 
-pub(super) fn read(log: &Path) -> Vec<Request> {
+pub(crate) fn read(log: &Path) -> Vec<Request> {
     let mut seen = HashSet::new();
     fs::read_to_string(log)
         .unwrap_or_default()

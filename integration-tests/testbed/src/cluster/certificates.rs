@@ -5,15 +5,16 @@ use std::{fs, path::Path, sync::Arc};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::{ServerConfig, pki_types::PrivatePkcs8KeyDer};
 
-/// Writes `ca.crt`, and `server.crt` and `server.key` for 127.0.0.1, and returns a TLS server that uses them.
-pub(crate) fn write(folder: &Path) -> Arc<ServerConfig> {
+/// Writes `ca.crt`, and `server.crt` and `server.key` for these names, and returns a TLS server that uses them.
+pub(crate) fn write(folder: &Path, names: &[&str]) -> Arc<ServerConfig> {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     authority.distinguished_name.push(DnType::CommonName, "testbed authority");
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
 
     let key = KeyPair::generate().unwrap();
-    let leaf = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, &authority).unwrap();
+    let names: Vec<_> = names.iter().map(ToString::to_string).collect();
+    let leaf = CertificateParams::new(names).unwrap().signed_by(&key, &authority).unwrap();
 
     fs::write(folder.join("ca.crt"), authority.pem()).unwrap();
     fs::write(folder.join("server.crt"), leaf.pem()).unwrap();

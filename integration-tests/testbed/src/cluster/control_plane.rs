@@ -11,7 +11,7 @@ use std::{
 };
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{Options, api::Api, audit, certificates};
@@ -25,6 +25,18 @@ use crate::{
 const TESTERS: usize = 2000;
 const CONTROLLERS: &str =
     "job,ttl-after-finished,garbagecollector,podgc,namespace,serviceaccount,resourcequota,root-ca-cert-publisher";
+
+pub(crate) const ETCD_FLAGS: &str = "--unsafe-no-fsync --heartbeat-interval=10 --election-timeout=100 --data-dir=etcd";
+/// Without TaintNodesByCondition a new node needs no controller to become schedulable. PodNodeSelector keeps each
+/// namespace of a shared control plane to its own nodes.
+pub(crate) const API_SERVER_FLAGS: &str = "
+    --tls-cert-file=server.crt --tls-private-key-file=server.key --allow-privileged=true
+    --authorization-mode=RBAC --token-auth-file=tokens.csv
+    --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=server.crt
+    --service-account-signing-key-file=server.key --kubelet-preferred-address-types=InternalIP
+    --enable-admission-plugins=ExtendedResourceToleration,PodNodeSelector
+    --disable-admission-plugins=TaintNodesByCondition
+    --audit-policy-file=audit.json --audit-log-path=audit.log";
 
 pub(super) struct ControlPlane {
     pub kubelet: Kubelet,
@@ -50,7 +62,7 @@ impl ControlPlane {
         let [etcd_port, peer_port, api_port] = process::free_ports();
         let secret = uuid::Uuid::new_v4().simple().to_string();
         let files = Files { folder: process::scratch(), secret, etcd_port, api_port };
-        let tls = certificates::write(files.folder.path());
+        let tls = certificates::write(files.folder.path(), &["127.0.0.1"]);
         let users = (0..TESTERS).map(tester).chain(["rig".to_owned()]);
         let tokens: String =
             users.map(|user| format!("{},{user},{user},system:masters\n", files.token(&user))).collect();
@@ -61,7 +73,7 @@ impl ControlPlane {
         let etcd = files.spawn(
             "etcd",
             &format!(
-                "--unsafe-no-fsync --heartbeat-interval=10 --election-timeout=100 --data-dir=etcd
+                "{ETCD_FLAGS}
                  --listen-client-urls=http://127.0.0.1:{etcd_port} --advertise-client-urls=http://127.0.0.1:{etcd_port}
                  --listen-peer-urls=http://127.0.0.1:{peer_port}"
             ),
@@ -108,15 +120,7 @@ impl Files {
     }
 
     pub fn kubeconfig(&self, name: &str, token: &str, namespace: &str) -> PathBuf {
-        let server = format!("https://127.0.0.1:{}", self.api_port);
-        let config = json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "clusters": [{"name": "testbed", "cluster": {"server": server, "certificate-authority": self.path("ca.crt")}}],
-            "users": [{"name": name, "user": {"token": token}}],
-            "contexts": [{"name": "testbed", "context": {"cluster": "testbed", "user": name, "namespace": namespace}}],
-            "current-context": "testbed",
-        });
+        let config = kubeconfig(&format!("127.0.0.1:{}", self.api_port), &self.path("ca.crt"), name, token, namespace);
         let path = self.path(&format!("{name}.kubeconfig"));
         fs::write(&path, config.to_string()).unwrap();
         path
@@ -124,19 +128,10 @@ impl Files {
 
     fn start_api_server(&self) -> Daemon {
         let Self { etcd_port, api_port, .. } = self;
-        // Without TaintNodesByCondition a new node needs no controller to become schedulable. PodNodeSelector keeps
-        // each namespace of a shared control plane to its own nodes.
         let flags = format!(
-            "--etcd-servers=http://127.0.0.1:{etcd_port} --bind-address=127.0.0.1 --secure-port={api_port}
-             --tls-cert-file=server.crt --tls-private-key-file=server.key --advertise-address=127.0.0.1
-             --endpoint-reconciler-type=none --service-cluster-ip-range=127.96.0.0/16 --allow-privileged=true
-             --authorization-mode=RBAC --token-auth-file=tokens.csv
-             --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=server.crt
-             --service-account-signing-key-file=server.key
-             --kubelet-preferred-address-types=InternalIP --kubelet-certificate-authority=ca.crt
-             --enable-admission-plugins=ExtendedResourceToleration,PodNodeSelector
-             --disable-admission-plugins=TaintNodesByCondition
-             --audit-policy-file=audit.json --audit-log-path=audit.log"
+            "{API_SERVER_FLAGS} --etcd-servers=http://127.0.0.1:{etcd_port} --bind-address=127.0.0.1
+             --secure-port={api_port} --advertise-address=127.0.0.1 --endpoint-reconciler-type=none
+             --service-cluster-ip-range=127.96.0.0/16 --kubelet-certificate-authority=ca.crt"
         );
         let mut server = self.spawn("kube-apiserver", &flags);
         let client = client(&self.path("rig.kubeconfig"));
@@ -159,6 +154,18 @@ impl Files {
         command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
         Daemon::spawn(command)
     }
+}
+
+pub(crate) fn kubeconfig(address: &str, authority: &Path, user: &str, token: &str, namespace: &str) -> Value {
+    let cluster = json!({"server": format!("https://{address}"), "certificate-authority": authority});
+    json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "testbed", "cluster": cluster}],
+        "users": [{"name": user, "user": {"token": token}}],
+        "contexts": [{"name": "testbed", "context": {"cluster": "testbed", "user": user, "namespace": namespace}}],
+        "current-context": "testbed",
+    })
 }
 
 pub(super) fn client(kubeconfig: &Path) -> kube::Client {

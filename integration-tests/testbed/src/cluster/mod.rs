@@ -1,9 +1,9 @@
 //! A test's view of a control plane: its namespace, its nodes and its identity.
 
 pub(crate) mod api;
-mod audit;
+pub(crate) mod audit;
 pub(crate) mod certificates;
-mod control_plane;
+pub(crate) mod control_plane;
 mod pool;
 
 use std::{

@@ -9,8 +9,8 @@ use crate::hardware::{self, GPU, GPU_ACCELERATOR, TPU, TPU_ACCELERATOR, TPU_TOPO
 /// Nodes that are alike.
 #[derive(Debug, Clone)]
 pub struct Pool {
-    pub(super) name: String,
-    pub(super) hosts: u32,
+    pub(crate) name: String,
+    pub(crate) hosts: u32,
     resource: Option<&'static str>,
     chips: u32,
     labels: BTreeMap<String, String>,
@@ -57,7 +57,7 @@ impl Pool {
         Self { version: version.to_owned(), ..self }
     }
 
-    pub(super) fn node(&self, index: u32, kubelet_port: u16) -> Value {
+    pub(crate) fn node(&self, index: u32, kubelet_port: u16) -> Value {
         let name = format!("{}-{index}", self.name);
         let mut labels = json!(self.labels);
         labels["cloud.google.com/gke-nodepool"] = json!(self.name);
