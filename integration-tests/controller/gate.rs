@@ -1,8 +1,13 @@
 //! Each path of the gate.
 
-use std::{thread, time::Duration};
+use std::{net::TcpStream, thread, time::Duration};
 
-use preflight_testbed::{Host, Script, process::eventually};
+use preflight_proto::v1::{DeriveRequest, Options, Reservation};
+use preflight_rpc::{Channel, Credentials, Token};
+use preflight_testbed::{
+    Host, Script,
+    process::{block_on, eventually, free_ports},
+};
 use serde_json::{Value, json};
 
 use super::{
@@ -40,11 +45,11 @@ pub fn a_job_that_takes_all_the_quota_is_tested_on_its_own_reservation(rig: Rig<
     let (_controller, held) = (rig.controller(&services, &["--gate", "enforce"]), rig.hold_runs());
     rig.submit(&job_set(job("large", ""), 2), &on("reserved"));
 
-    let preflight = rig.await_run();
+    let preflight = rig.await_run("large");
     rig.submit(&job("next", ""), &on("reserved"));
     assert_eq!(preflight["metadata"]["labels"]["kueue.x-k8s.io/queue-name"], Value::Null);
     assert_says(&preflight["spec"]["template"]["spec"]["tolerations"].to_string(), &["reserved"]);
-    assert_eq!(rig.entry("large")["message"], "Held while one slice runs.");
+    assert_eq!(rig.entry("large")["state"], "Pending");
     held.open();
 
     rig.is_admitted("large", &["one slice passed"]);
@@ -55,7 +60,7 @@ pub fn a_job_that_takes_all_the_quota_is_tested_on_its_own_reservation(rig: Rig<
 pub fn the_preflights_pods_are_gone_before_the_job_is_admitted(rig: Rig<'_>) {
     let (_running, held) = (rig.enforce(&[]), rig.hold_runs());
     rig.submit(&job("train", ""), &on("spot"));
-    rig.await_run();
+    rig.await_run("train");
     let pod = rig.cluster.list("pods")[0]["metadata"]["name"].as_str().unwrap().to_owned();
     let keep = |finalizers: Value| {
         rig.cluster.kubectl(&[
@@ -94,6 +99,8 @@ pub fn a_workload_may_have_no_flavors_or_a_topology(rig: Rig<'_>) {
     let _running = rig.enforce(&[]);
     rig.submit(&job("bare", ""), &json!({}));
     rig.is_admitted("bare", &["one slice passed"]);
+    rig.submit(&job("partial", "per_device_batch_size=9"), &json!({"count": 1}));
+    rig.is_admitted("partial", &["quota for 4 chips, and one slice has 8"]);
 
     for (pool, batch) in [("spot", 2), ("reserved", 3)] {
         let mut topology = json!({"levels": ["kubernetes.io/hostname"]});
@@ -172,9 +179,9 @@ pub fn the_clusters_faults_are_retried_by_kueue_a_bounded_number_of_times(rig: R
     assert_eq!(rig.runs().len(), 3);
 
     // An inconclusive run is repeated only when Kueue has found the job quota again.
-    let held = rig.hold_runs();
+    let _never_opened = rig.hold_runs();
     rig.submit(&job("preempted", ""), &on("spot"));
-    rig.await_run();
+    rig.await_run("preempted");
     rig.set_queue(0, &[CHECK]);
     rig.cluster.script(Host::healthy);
     rig.cluster.kubectl(&["delete", "jobs", "--all", "--wait=false"]);
@@ -182,11 +189,10 @@ pub fn the_clusters_faults_are_retried_by_kueue_a_bounded_number_of_times(rig: R
     assert_eq!((rig.answers("preempted").remove(0)["state"].take(), rig.runs().len()), ("Retry".into(), 4));
     rig.set_queue(1000, &[CHECK]);
     rig.is_admitted("preempted", &["one slice passed"]);
-    drop(held);
 }
 
 pub fn what_cannot_or_need_not_be_tested_is_admitted_with_a_note(rig: Rig<'_>) {
-    let _running = rig.enforce(&["--gate-min-chips", "12"]);
+    let _running = rig.enforce(&["--gate-min-chips", "12", "--namespace", &rig.namespace]);
     let large = |name| job_set(job(name, ""), 2);
     rig.submit(&job("small", ""), &on("spot"));
     rig.is_admitted("small", &["too small", "8 chips"]);
@@ -195,6 +201,11 @@ pub fn what_cannot_or_need_not_be_tested_is_admitted_with_a_note(rig: Rig<'_>) {
     opted_out["metadata"]["annotations"] = json!({"preflight.internal/gate": "skip"});
     rig.submit(&opted_out, &on("spot"));
     rig.is_admitted("opted-out", &["opts out"]);
+
+    let mut ours = large("ours");
+    ours["metadata"]["labels"]["preflight.internal/run"] = "ours".into();
+    rig.submit(&ours, &on("spot"));
+    rig.is_admitted("ours", &["it is a preflight"]);
 
     let mut privileged = large("privileged");
     privileged["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]["spec"]["hostNetwork"] = true.into();
@@ -222,18 +233,58 @@ pub fn our_own_faults_admit_with_a_note(rig: Rig<'_>) {
     rig.is_admitted("alone", &["Preflight could not do its work"]);
 }
 
+pub fn where_callers_are_reviewed_only_the_controller_may_use_a_reservation(rig: Rig<'_>) {
+    let token = |account: &str, audience: &str| {
+        let path = format!("/api/v1/namespaces/preflight-system/serviceaccounts/{account}/token");
+        rig.cluster.post(&path, json!({"spec": {"audiences": [audience]}}))["status"]["token"]
+            .as_str()
+            .unwrap()
+            .to_owned()
+    };
+    let [port] = free_ports();
+    let (address, policy) =
+        (format!("127.0.0.1:{port}"), rig.policy(&format!("allow: {{hostAccessFrom: [{}]}}", rig.namespace)));
+    let _services =
+        rig.operator.spawn(&["serve", "--auth", "kubernetes", "--listen", &address, "--cluster-policy", &policy]);
+    eventually("the services listen", || TcpStream::connect(&address).is_ok());
+    for role in ["generator", "library"] {
+        rig.operator.file(role, token("preflight-controller", &format!("preflight-{role}")));
+    }
+    let (url, tokens) = (format!("http://{address}"), rig.operator.home().to_str().unwrap());
+    let _controller =
+        rig.controller_of(&url, &["--gate", "enforce", "--auth", "kubernetes", "--service-tokens", tokens]);
+    let mut on_the_host = job("train", "");
+    on_the_host["spec"]["template"]["spec"]["hostIPC"] = true.into();
+    rig.submit(&on_the_host, &on("spot"));
+    rig.is_admitted("train", &["one slice passed"]);
+
+    let binding =
+        ["create", "rolebinding", &rig.namespace, "--clusterrole=preflight-caller", "--namespace=preflight-system"];
+    rig.cluster.kubectl(&[&binding[..], &["--serviceaccount=preflight-system:default"]].concat());
+    let token = Token::parse(&token("default", "preflight")).unwrap();
+    let options = Some(Options { reservation: Some(Reservation::default()), ..Options::default() });
+    let request = DeriveRequest { source_manifest: job("jumper", "").to_string(), options, ..DeriveRequest::default() };
+    eventually("a caller is refused a reservation", || {
+        let credentials = Credentials { token: token.clone(), authority: None, allow_plaintext: false };
+        let (url, request) = (url.clone(), request.clone());
+        let refusal =
+            block_on(async move { Channel::remote(&url, &credentials).unwrap().generator().derive(request).await });
+        refusal.unwrap_err().message().contains("only the controller")
+    });
+}
+
 pub fn holding_has_a_hard_limit(rig: Rig<'_>) {
     let (_running, _never_opened) = (rig.enforce(&["--gate-hold-limit", "4s"]), rig.hold_runs());
     rig.submit(&job("slow", ""), &on("spot"));
     rig.is_admitted("slow", &["limit on holding"]);
-    assert_eq!(rig.cluster.list("pods"), [] as [Value; 0]);
+    assert_eq!(rig.cluster.list("jobs"), [] as [Value; 0]);
 }
 
 pub fn an_eviction_a_deletion_or_an_opt_out_ends_the_run(rig: Rig<'_>) {
     let (_running, _never_opened) = (rig.enforce(&[]), rig.hold_runs());
     let interrupt = |name: &str, how: &dyn Fn()| {
         rig.submit(&job(name, ""), &on("spot"));
-        rig.await_run();
+        rig.await_run(name);
         how();
         rig.cluster.wait_until_empty();
     };
@@ -248,7 +299,7 @@ pub fn an_eviction_a_deletion_or_an_opt_out_ends_the_run(rig: Rig<'_>) {
 pub fn identical_jobs_share_a_run_which_moves_when_its_job_is_evicted(rig: Rig<'_>) {
     let (_running, held) = (rig.enforce(&[]), rig.hold_runs());
     rig.submit(&job("first", ""), &on("spot"));
-    let first = rig.await_run()["metadata"]["name"].take();
+    let first = rig.await_run("first")["metadata"]["name"].take();
     for name in ["second", "third"] {
         rig.submit(&job(name, ""), &on("spot"));
         eventually("it is held", || rig.entry(name)["message"] == "Held while one slice runs.");
@@ -275,4 +326,5 @@ pub fn shadow_mode_only_records(rig: Rig<'_>) {
     rig.amend("broken", |workload| kueue::set(workload, "Finished", true, "Failed", ""));
     assert_says(&rig.event("broken", "PreflightFailed"), &["The job ended as Failed", "Rejected", "KeyError"]);
     assert_eq!(rig.runs(), ["spot"]);
+    assert_says(&rig.run_documented("get events"), &["PreflightFailed", "job/broken"]);
 }

@@ -1,12 +1,9 @@
 //! Controllers that die, and what takes their place.
 
-use std::process::Command;
-
-use preflight_testbed::{process::eventually, tools};
+use preflight_testbed::process::eventually;
 use serde_json::Value;
 
 use super::{
-    documented,
     kueue::is,
     rig::{Rig, job, on},
 };
@@ -21,7 +18,7 @@ fn leader(rig: &Rig<'_>) -> Value {
 pub fn a_standby_takes_over_the_run_of_a_leader_that_was_killed(rig: Rig<'_>) {
     let ((services, first), held) = (rig.enforce(&QUICK), rig.hold_runs());
     rig.submit(&job("train", ""), &on("spot"));
-    rig.await_run();
+    rig.await_run("train");
     let killed = leader(&rig);
     let standby = rig.controller(&services, &["--gate", "enforce"]);
     drop(first);
@@ -40,11 +37,11 @@ pub fn a_standby_takes_over_the_run_of_a_leader_that_was_killed(rig: Rig<'_>) {
 pub fn a_run_whose_job_left_while_no_controller_ran_is_ended(rig: Rig<'_>) {
     let ((services, first), _never_opened) = (rig.enforce(&[]), rig.hold_runs());
     rig.submit(&job("train", ""), &on("spot"));
-    rig.await_run();
+    rig.await_run("train");
     first.signal(libc::SIGTERM);
     first.wait().exits(0);
     rig.kubectl(&["delete", "workload", "train"]);
-    rig.await_run();
+    assert_eq!(rig.cluster.list("jobs").len(), 1, "a controller that stops cancels nothing");
 
     let _second = rig.controller(&services, &["--gate", "enforce"]);
     rig.cluster.wait_until_empty();
@@ -62,7 +59,7 @@ pub fn all_roles_in_one_process_survive_being_killed_in_mid_run(rig: Rig<'_>) {
     let serve = || rig.operator.serve(&[&roles[..], &QUICK].concat());
     let (first, held) = (serve(), rig.hold_runs());
     rig.submit(&job("train", ""), &on("spot"));
-    rig.await_run();
+    rig.await_run("train");
     drop(first);
 
     let _second = serve();
@@ -73,19 +70,14 @@ pub fn all_roles_in_one_process_survive_being_killed_in_mid_run(rig: Rig<'_>) {
 }
 
 pub fn the_documented_bypass_works_with_the_controller_down(rig: Rig<'_>) {
-    let ((_services, controller), held) = (rig.enforce(&[]), rig.hold_runs());
+    let ((_services, controller), _never_opened) = (rig.enforce(&[]), rig.hold_runs());
     rig.submit(&job("held", ""), &on("spot"));
-    rig.await_run();
+    rig.await_run("held");
     drop(controller);
     rig.submit(&job("later", ""), &on("reserved"));
     eventually("it has quota", || is(&rig.workload("later"), "QuotaReserved"));
     assert_eq!([rig.entry("held")["state"].take(), rig.entry("later")["state"].take()], ["Pending", "Pending"]);
 
-    let mut shell = Command::new("/bin/sh");
-    shell.env_clear().env("PATH", tools::program("kubectl").parent().unwrap()).env("HOME", rig.operator.home());
-    shell.env("KUBECONFIG", rig.cluster.kubeconfig()).args(["-c", &documented(r#""admissionChecksStrategy":null"#)]);
-    let bypass = shell.output().unwrap();
-    assert!(bypass.status.success(), "{bypass:?}");
+    rig.run_documented(r#""admissionChecksStrategy":null"#);
     eventually("both are admitted", || ["held", "later"].iter().all(|name| is(&rig.workload(name), "Admitted")));
-    held.open();
 }

@@ -1,6 +1,7 @@
 //! The controller, under the rights that its overlay gives it, on a real API server with a stand-in for Kueue.
 
 mod benchmarks;
+mod budget;
 mod gate;
 mod kueue;
 mod leaders;
@@ -43,6 +44,7 @@ paths! {
     gate::the_clusters_faults_are_retried_by_kueue_a_bounded_number_of_times,
     gate::what_cannot_or_need_not_be_tested_is_admitted_with_a_note,
     gate::our_own_faults_admit_with_a_note,
+    gate::where_callers_are_reviewed_only_the_controller_may_use_a_reservation,
     gate::holding_has_a_hard_limit,
     gate::an_eviction_a_deletion_or_an_opt_out_ends_the_run,
     gate::identical_jobs_share_a_run_which_moves_when_its_job_is_evicted,

@@ -3,6 +3,7 @@
 use std::{
     fs,
     path::{Path, PathBuf},
+    process::Command,
     sync::atomic::{AtomicU32, Ordering},
     thread,
 };
@@ -12,6 +13,7 @@ use preflight_proto::v1::{Derivation, ListDerivationsResponse};
 use preflight_testbed::{
     Cluster, Gate, Host, Options, Pool, Script,
     process::{block_on, eventually},
+    tools,
 };
 use serde_json::{Value, json};
 
@@ -159,14 +161,27 @@ impl<'a> Rig<'a> {
     }
 
     pub fn controller(&self, services: &Server, flags: &[&str]) -> Running {
+        self.controller_of(&services.url(), &[&["--token-file", &services.token_file], flags].concat())
+    }
+
+    pub fn controller_of(&self, url: &str, flags: &[&str]) -> Running {
         let user = Preflight::new().env("PREFLIGHT_KUBECONFIG", &self.plane.kubeconfig);
-        let (url, role) = (services.url(), ["serve", "--role", "controller", "--listen", "127.0.0.1:0"]);
-        let links = ["--generator-url", &url, "--library-url", &url, "--token-file", &services.token_file];
-        user.spawn(&[&role[..], &links, &["--leader-namespace", "preflight-system"], flags].concat())
+        let role =
+            ["serve", "--role", "controller", "--listen", "127.0.0.1:0", "--leader-namespace", "preflight-system"];
+        user.spawn(&[&role[..], &["--generator-url", url, "--library-url", url], flags].concat())
     }
 
     pub fn kubectl(&self, arguments: &[&str]) -> String {
         self.cluster.kubectl(&[&["--namespace", &self.namespace], arguments].concat())
+    }
+
+    /// Runs the command on the controller's page that holds these words, and gives its output.
+    pub fn run_documented(&self, words: &str) -> String {
+        let mut shell = Command::new("/bin/sh");
+        shell.env_clear().env("PATH", tools::program("kubectl").parent().unwrap()).env("HOME", self.operator.home());
+        let ran = shell.env("KUBECONFIG", self.cluster.kubeconfig()).args(["-c", &documented(words)]).output().unwrap();
+        assert!(ran.status.success(), "{ran:?}");
+        String::from_utf8(ran.stdout).unwrap()
     }
 
     pub fn create(&self, job: &Value) -> Value {
@@ -277,8 +292,9 @@ impl<'a> Rig<'a> {
         gate
     }
 
-    /// Waits until a preflight runs on both its hosts, and gives its Job.
-    pub fn await_run(&self) -> Value {
+    /// Waits until the gate has a job's preflight running on both its hosts, and gives the preflight's Job.
+    pub fn await_run(&self, name: &str) -> Value {
+        eventually("the gate names the run", || self.entry(name)["message"].to_string().contains("derivations show"));
         let runs = |pod: &&Value| pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null();
         eventually("a preflight runs", || self.cluster.list("pods").iter().filter(runs).count() == 2);
         self.cluster.list("jobs").remove(0)
@@ -308,8 +324,9 @@ impl Drop for Rig<'_> {
             |what: &[&str]| self.cluster.try_kubectl(&[&["delete", "--all", "--wait=false"], what].concat(), "").ok();
         delete(&["workloads,jobs", "--namespace", &self.namespace]);
         delete(&["leases", "--namespace", "preflight-system"]);
+        // A server that was killed may have left a run.
+        delete(&["jobs,configmaps,services"]);
         if thread::panicking() {
-            delete(&["jobs,configmaps,services"]);
             return;
         }
         self.cluster.wait_until_empty();

@@ -52,11 +52,16 @@ impl Account {
     /// The charge under this id, which is opened if there is room for it.
     fn open(&mut self, id: &str, deposit: f64, limits: Limits) -> Option<Charge> {
         let total = self.total();
-        if !self.0.contains_key(id) && total.chip_seconds + deposit > limits.chip_hours * 3600.0 {
+        let earlier = self.0.get(id).copied();
+        if earlier.is_some_and(|charge| charge.settled || charge.chip_seconds > 0.0) {
+            return earlier;
+        } else if total.chip_seconds + deposit > limits.chip_hours * 3600.0 {
             return None;
         }
-        let new = Charge { chip_seconds: deposit, no_model: total.cost_usd >= limits.cost_usd, ..Charge::default() };
-        Some(*self.0.entry(id.to_owned()).or_insert(new))
+        let new = Charge { no_model: total.cost_usd >= limits.cost_usd, ..Charge::default() };
+        let charge = self.0.entry(id.to_owned()).or_insert(new);
+        charge.chip_seconds = deposit;
+        Some(*charge)
     }
 
     /// Changes a charge, and says whether what it added is within the limits.
@@ -179,6 +184,10 @@ mod tests {
         assert!(account.open("a", 2400.0, LIMITS).is_some());
         account.amend("a", settled(100.0, 0.0), LIMITS);
         assert!(account.open("b", 2400.0, LIMITS).is_some());
+
+        // One that could not start has had its deposit back, and needs room again.
+        account.amend("c", Charge::default(), LIMITS);
+        assert_eq!(account.open("c", 2400.0, LIMITS), None);
     }
 
     #[test]

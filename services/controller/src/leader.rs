@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use backon::Retryable;
 use jiff::Timestamp;
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
 use kube::{Api, ResourceExt, api::PostParams};
@@ -12,6 +13,8 @@ use preflight_live::{code, explain};
 use preflight_rpc::metrics::Gauge;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
+
+use crate::derivations::backoff;
 
 const NAME: &str = "preflight-controller";
 
@@ -51,7 +54,9 @@ pub(crate) async fn campaign<F: Future>(
         }
     };
     stop.run_until_cancelled(terms).await;
-    timeout(candidate.pause(), candidate.resign()).await.ok();
+    // A renewal that was already on its way may still get there first.
+    let resigning = (|| candidate.resign()).retry(backoff(candidate.pause())).when(|error| code(error) == Some(409));
+    timeout(candidate.term(), resigning).await.ok();
 }
 
 struct Candidate<'a> {

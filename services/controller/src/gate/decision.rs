@@ -122,7 +122,7 @@ impl Decision {
                 derivation.unapproved_recipe
             );
         }
-        reason.because(format!("{detail} See: preflight derivations show {}", derivation.id))
+        reason.because(format!("{detail} {}", reference(derivation)))
     }
 
     pub(super) fn message(&self) -> String {
@@ -130,6 +130,10 @@ impl Decision {
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
         message
     }
+}
+
+pub(super) fn reference(derivation: &Derivation) -> String {
+    format!("See: preflight derivations show {}", derivation.id)
 }
 
 /// Whether a derivation that was to run nothing found that only a run can decide.

@@ -112,12 +112,7 @@ impl Hearing {
 
         let (fingerprint, slices) =
             (known.preflight.unwrap_or_default().fingerprint, known.shape.unwrap_or_default().slices);
-        let waiting = [("message", Reason::NeedsRun.headline().into())];
-        match gate.kueue.write(Arc::clone(&self.workload), &self.hold, &waiting).await {
-            Written::Done(workload) => self.workload = workload,
-            // The chips are no longer the job's, as the dispatcher is about to learn.
-            Written::TooLate(_) => std::future::pending().await,
-        }
+        self.hold_with("").await;
         let turn = gate.sharing.turn(&fingerprint).await;
         let ending = match turn.ending(slices, self.began) {
             Some(shared) => shared,
@@ -128,6 +123,16 @@ impl Hearing {
             }
         };
         Ok(Decision::on(&*ending?, retries, settings))
+    }
+
+    /// Tells the job's owner what it waits for.
+    async fn hold_with(&mut self, detail: &str) {
+        let waiting = [("message", Reason::NeedsRun.because(detail).message().into())];
+        match self.gate.kueue.write(Arc::clone(&self.workload), &self.hold, &waiting).await {
+            Written::Done(workload) => self.workload = workload,
+            // The chips are no longer the job's, as the dispatcher is about to learn.
+            Written::TooLate(_) => std::future::pending().await,
+        }
     }
 
     fn request(source: &Source, request_id: String, reuse_only: bool) -> DeriveRequest {
@@ -157,7 +162,7 @@ impl Hearing {
     }
 
     /// Runs one slice, or joins the run that an earlier leader began for this hold.
-    async fn run(&self, source: &Source) -> Ending {
+    async fn run(&mut self, source: &Source) -> Ending {
         let (gate, uid, hold) = (Arc::clone(&self.gate), self.workload.uid.clone(), self.hold.id.clone());
         if gate.ledger.page(&uid).run.is_some_and(|run| run.hold != hold) {
             gate.vacate(&uid).await;
@@ -172,7 +177,9 @@ impl Hearing {
             }
             .in_current_span(),
         );
-        let mut ended = starting.await.map_err(|error| Status::internal(error.to_string()))??.finish().await?;
+        let started = starting.await.map_err(|error| Status::internal(error.to_string()))??;
+        self.hold_with(&decision::reference(&started.latest)).await;
+        let mut ended = started.finish().await?;
         // It is kept for other jobs, and they need no manifest.
         ended.preflight = ended.preflight.map(|_| Default::default());
         Ok(Arc::new(ended))
