@@ -11,6 +11,7 @@ mod images;
 mod launcher;
 mod library;
 mod maxtext;
+mod replicas;
 mod report;
 mod rules;
 mod sandbox;

@@ -4,6 +4,7 @@ mod budgets;
 mod example;
 mod learned;
 mod misbehaving;
+mod resumed;
 mod small_model;
 mod tools;
 
@@ -72,12 +73,15 @@ fn refuse(details: &str) -> Value {
     call("report_verdict", json!({"success": false, "details": details}))
 }
 
+/// A script of these replies.
+pub fn transcript(parts: &[Value]) -> String {
+    let line = |part| format!("{}\n", json!({"responses": [{"Content": {"role": "model", "parts": [part]}}]}));
+    parts.iter().map(line).collect()
+}
+
 /// The same user, with both agents replaying these replies.
 pub fn scripted(preflight: &Preflight, generator: &[Value], checker: &[Value]) -> Preflight {
-    let write = |name, parts: &[Value]| {
-        let line = |part| format!("{}\n", json!({"responses": [{"Content": {"role": "model", "parts": [part]}}]}));
-        preflight.file(name, parts.iter().map(line).collect::<String>())
-    };
+    let write = |name, parts| preflight.file(name, transcript(parts));
     (preflight.clone())
         .env("PREFLIGHT_GENERATOR_SCRIPT", write("generator.jsonl", generator))
         .env("PREFLIGHT_CHECKER_SCRIPT", write("checker.jsonl", checker))

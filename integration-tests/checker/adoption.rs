@@ -92,7 +92,9 @@ fn a_run_that_was_altered_is_not_adopted_but_can_be_cancelled() {
     assert_eq!(cluster.list("jobs").len(), 1);
 
     let connect = connect(&server);
-    block_on(async move { connect().cancel_check(CancelCheckRequest { derivation_id: "d1".into() }).await.unwrap() });
+    block_on(async move {
+        connect().cancel_check(CancelCheckRequest { derivation_id: "d1".into(), ..Default::default() }).await.unwrap()
+    });
     assert_no_chips_held(&cluster);
     cluster.wait_until_empty();
 }

@@ -18,8 +18,17 @@ pub struct Server {
 impl Preflight {
     /// Starts `serve FLAGS` with a port and a token of its own, and waits until it listens.
     pub fn serve(&self, flags: &[&str]) -> Server {
+        self.serve_with(format!("the-token-of-server-{}", uuid::Uuid::new_v4()), flags)
+    }
+
+    /// The same with another server's token, so that the two can call each other.
+    pub fn serve_beside(&self, other: &Server, flags: &[&str]) -> Server {
+        self.serve_with(other.token.clone(), flags)
+    }
+
+    fn serve_with(&self, token: String, flags: &[&str]) -> Server {
         let [port] = free_ports();
-        let (address, token) = (format!("127.0.0.1:{port}"), format!("the-token-of-the-server-on-port-{port}"));
+        let address = format!("127.0.0.1:{port}");
         let token_file = self.file(&format!("token-{port}"), &token);
         fs::set_permissions(&token_file, fs::Permissions::from_mode(0o600)).unwrap();
         let mut process = self.spawn(&[&["serve", "--listen", &address, "--token-file", &token_file], flags].concat());

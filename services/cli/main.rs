@@ -13,6 +13,7 @@ mod installation;
 mod invocation;
 mod judge;
 mod junit;
+mod replicas;
 mod sandbox;
 mod signals;
 mod store;

@@ -41,6 +41,10 @@ impl fmt::Debug for StoreFlags {
 }
 
 impl StoreFlags {
+    pub fn is_redis(&self) -> bool {
+        self.redis_url.is_some()
+    }
+
     /// One of the flags that choose a store or change it, if any was given.
     pub fn given(&self) -> Option<&'static str> {
         self.redis_url.as_ref().map(|_| "--redis-url").or(self.keep_derivations.map(|_| "--keep-derivations"))

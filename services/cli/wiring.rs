@@ -37,15 +37,15 @@ impl ClusterUse {
     }
 }
 
-pub fn new_checker(
+pub fn checker_config(
     globals: &Globals,
     operator: Operator,
     cluster: Option<kube::Client>,
-    library: LibraryClient,
     agents: Option<Agents>,
-) -> Checker {
+) -> preflight_checker::Config {
     let observations = globals.state_dir().ok().map(|folder| folder.join("observations"));
-    Checker::new(preflight_checker::Config { operator, cluster, observations, agents }, library)
+    let lease = preflight_generator::Config::LEASE;
+    preflight_checker::Config { operator, cluster, observations, agents, lease, max_chips: None }
 }
 
 /// The channel to `--server`, if one is named.
@@ -109,7 +109,7 @@ pub async fn generator_with(
     };
     let agents = flags.map(load).transpose()?.flatten();
     let library = library(globals)?;
-    let checker = new_checker(globals, operator.clone(), cluster, library.clone(), agents.clone());
+    let checker = Checker::new(checker_config(globals, operator.clone(), cluster, agents.clone()), library.clone());
     let checker = Services::default().checker(checker).into_channel().checker();
     let config =
         preflight_generator::Config { agents, ..preflight_generator::Config::new(operator, Options::default()) };

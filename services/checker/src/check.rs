@@ -1,19 +1,21 @@
-//! The path of one verified candidate: reuse, dry run, placement, the run, clean-up, and the record of it.
+//! The path of one verified candidate: reuse, dry run, placement, and the run up to its `verdict`.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::FutureExt;
+use jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject};
-use preflight_agent::accounts;
 use preflight_core::{
     Verified,
-    verdict::{Level, Outcome, Verdict},
+    verdict::{Level, Verdict},
 };
 use preflight_judge::{
-    Cause, Observations, Rules, Saved, chip_seconds,
+    Cause, Observations, Rules,
     observations::{Limits, Millis},
 };
-use preflight_proto::v1::{self, CheckResult, Entry, GetEntryRequest, RecordRunRequest, Usage, get_entry_request::Key};
+use preflight_proto::v1::{
+    self, CheckResult, Entry, FlightStage, GetEntryRequest, GetEntryResponse, Usage, get_entry_request::Key,
+};
 use preflight_rpc::{
     convert::{self, RunOptions},
     status,
@@ -32,10 +34,8 @@ use crate::{
     placement::{self, Placement},
     report, reservation,
     reuse::{self, Present},
-    review::{Review, Reviewed, not_reviewed},
-    saved,
+    review::Review,
     submit::{self, Submission, Submitted},
-    unrecorded::Bar,
     watch::now,
 };
 
@@ -57,10 +57,8 @@ pub(crate) struct Check {
 }
 
 /// How a check ends without following a run.
-enum Early {
+pub(crate) enum Early {
     Stopped(Stop),
-    /// This very attempt has run before, and its objects are gone.
-    Replayed(Box<CheckResult>),
     Broken(Status),
 }
 
@@ -83,13 +81,14 @@ pub(crate) fn unrun(verdict: &Verdict, fingerprint: &str) -> CheckResult {
 }
 
 fn stopped((cause, detail): Stop) -> Verdict {
-    let was_admitted = matches!(cause, Cause::PoolInUse | Cause::NoIdleSlice | Cause::Cancelled);
+    let was_admitted =
+        matches!(cause, Cause::PoolInUse | Cause::NoIdleSlice | Cause::ChipCap | Cause::RunLost | Cause::Cancelled);
     let level = if was_admitted { Level::Hardware } else { Level::Admitted };
     cause.verdict(level, &detail)
 }
 
 impl Check {
-    fn fingerprint(&self) -> &str {
+    pub(crate) fn fingerprint(&self) -> &str {
         &self.verified.preflight.fingerprint
     }
 
@@ -135,43 +134,54 @@ impl Check {
         Ok(Verdict { level: Level::Admitted, summary, ..self.verified.verdict.clone() })
     }
 
-    pub(crate) async fn hardware(&self, flight: &Flight) -> Result<CheckResult, Status> {
-        let plan = self.plan(Chosen::fresh())?;
-        // Asked first, since a failure that is recorded after the entry was read is in neither place.
-        let barred = self.checker.0.unrecorded.bars(self.fingerprint());
-        let request = GetEntryRequest { key: Some(Key::Fingerprint(self.fingerprint().to_owned())) };
-        let entry = match self.checker.0.library.clone().get_entry(request).await {
-            Ok(found) => found.into_inner().entry.unwrap_or_default(),
-            Err(status) if status.code() == Code::NotFound => Entry::default(),
-            Err(status) => return Err(status),
-        };
-        if let Some(result) = self.recall(&entry, &plan, barred).await {
+    /// The work of a flight that was `opened` then, from wherever its earlier holders left off.
+    pub(crate) async fn hardware(&self, flight: &Flight, opened: Option<Timestamp>) -> Result<CheckResult, Status> {
+        if let Some(run) = flight.inherited.run.clone() {
+            return self.finish(run, flight).await;
+        }
+        let (stored, is_fresh) = (self.stored().await?, flight.inherited.stage() == FlightStage::Unspecified);
+        if is_fresh && let Some(result) = self.recall(&stored).await {
             return Ok(result);
-        } else if self.options.reuse_only {
-            return Ok(unrun(&Cause::NoFreshPass.verdict(Level::Static, ""), self.fingerprint()));
         }
 
         self.cluster.start_sweeping();
-        let queued_at = now();
-        match self.launch(plan, queued_at, flight).await {
-            Ok(run) => self.run(&run, queued_at, &entry, flight).await,
-            Err(Early::Stopped(stop)) => Ok(unrun(&stopped(stop), self.fingerprint())),
-            Err(Early::Replayed(result)) => Ok(*result),
-            Err(Early::Broken(status)) => Err(status),
+        let queued_at = opened.map_or(Millis::MAX, |time| time.as_millisecond().unsigned_abs()).min(now());
+        let (cause, detail) = match self.launch(self.plan(Chosen::fresh())?, queued_at, flight).await {
+            Ok(run) => return self.run(&run, queued_at, &stored.entry.unwrap_or_default(), flight).await,
+            Err(Early::Stopped(stop)) => stop,
+            Err(Early::Broken(status)) => return Err(status),
+        };
+        // A run may be there, or the fault may be this checker's alone.
+        if cause == Cause::ClusterUnreachable && (!is_fresh || flight.was_cut_off()) {
+            return Err(Status::unavailable(format!("cannot reach the cluster: {detail}")));
+        }
+        let lost = cause == Cause::RunLost;
+        flight.note(|report| (report.lost, report.settled) = (lost, !lost));
+        let usage = Some(Usage { slice_runs: lost.into(), ..Usage::default() });
+        Ok(CheckResult { usage, ..unrun(&stopped((cause, detail)), self.fingerprint()) })
+    }
+
+    pub(crate) async fn stored(&self) -> Result<GetEntryResponse, Status> {
+        let request = GetEntryRequest { key: Some(Key::Fingerprint(self.fingerprint().to_owned())) };
+        match self.checker.0.library.clone().get_entry(request).await {
+            Err(status) if status.code() == Code::NotFound => Ok(GetEntryResponse::default()),
+            found => Ok(found?.into_inner()),
         }
     }
 
     /// The answer that the library already holds: this attempt's own run, or a pass that may be reused.
-    async fn recall(&self, entry: &Entry, plan: &Plan, barred: bool) -> Option<CheckResult> {
+    pub(crate) async fn recall(&self, stored: &GetEntryResponse) -> Option<CheckResult> {
+        let entry = stored.entry.as_ref()?;
         let stored_name = entry.preflight.as_ref()?.name.clone();
         let answer = CheckResult { fingerprint: self.fingerprint().to_owned(), stored_name, ..CheckResult::default() };
         if let Some(own) = entry.runs.iter().find(|run| run.id == self.name && !run.imported) {
             let usage = Some(Usage { slice_runs: 1, ..Usage::default() });
             return Some(CheckResult { verdict: own.verdict.clone(), usage, ..answer });
-        } else if barred || !reuse::is_allowed(&self.verified, &self.options) {
+        } else if !reuse::is_allowed(&self.verified, &self.options) {
             return None;
         }
 
+        let plan = self.plan(Chosen::fresh()).ok()?;
         let specs: Vec<_> =
             plan.templates().into_values().map(|mut it| it["spec"].take()).filter(holds_chips).collect();
         let versions = self.cluster.with_nodes(|nodes| {
@@ -179,7 +189,8 @@ impl Check {
             usable.map(|(_, node)| &node.version).collect::<BTreeSet<_>>().into_iter().cloned().collect()
         });
         let (id, versions) = tokio::join!(self.cluster.id(), versions);
-        let present = Present { cluster_id: id.ok()?, node_versions: &versions.ok()?, now: jiff::Timestamp::now() };
+        let doubt = stored.doubt_time.and_then(convert::from_timestamp);
+        let present = Present { cluster_id: id.ok()?, node_versions: &versions.ok()?, now: Timestamp::now(), doubt };
         let mut verdict = reuse::pass(&entry.runs, &present, self.options.max_age)?.verdict.clone()?;
         // The job that was tested may have had other slices, buckets and step counts than this one.
         verdict.not_covered.clone_from(&self.verified.expectation.not_covered);
@@ -200,12 +211,14 @@ impl Check {
         );
         if let Some(workload) = existing.map_err(|error| api::obstacle(&error, expected))? {
             return self.adopt(workload).await;
-        } else if let Some(result) = self.replay()? {
-            return Err(Early::Replayed(Box::new(result)));
+        } else if flight.inherited.stage() == FlightStage::Submitted {
+            return Err((Cause::RunLost, String::new()).into());
         }
         admitted.and(permitted)?;
 
         let choosing = async {
+            let has_waited = self.await_chips(queued_at, flight).await?;
+            let placement = if has_waited { self.place(&plan).await } else { placement };
             let chosen = plan.chosen.clone();
             Ok(match &self.options.idle_slice {
                 Some(asked) => Chosen { hosts: idle::claim(&self.cluster, &plan, expected, asked).await?, ..chosen },
@@ -214,11 +227,11 @@ impl Check {
         };
         let chosen = tokio::select! {
             biased;
-            () = flight.cancelled() => Err((Cause::Cancelled, String::new())),
+            () = flight.cancelled() => Err(Early::Stopped((Cause::Cancelled, String::new()))),
             chosen = choosing => chosen,
         }?;
         let plan = if chosen == plan.chosen { plan } else { self.plan(chosen)? };
-        match submit::submit(namespace, plan, expected).await? {
+        match flight.create(submit::submit(namespace, plan, expected)).await?? {
             Submission::Made(run) => Ok(*run),
             Submission::Beaten(workload) => self.adopt(*workload).await,
         }
@@ -227,30 +240,6 @@ impl Check {
     async fn adopt(&self, workload: DynamicObject) -> Result<Submitted, Early> {
         let chosen = Chosen::of(&workload).ok_or_else(|| (Cause::NameTaken, workload.name_any()))?;
         Ok(submit::adopt(&self.cluster.namespace, self.plan(chosen)?, workload, &self.verified.expectation).await?)
-    }
-
-    fn replay(&self) -> Result<Option<CheckResult>, Status> {
-        let Some(saved) = self.checker.0.observations.as_ref().and_then(|folder| saved::read(folder, &self.name))
-        else {
-            return Ok(None);
-        };
-        if saved.fingerprint != self.fingerprint() {
-            return Err(status::invalid("this derivation and attempt were already used for another candidate"));
-        }
-        let mut verdict = saved.verdict();
-        // A pass that survived its review is in the library, and would have been found there.
-        if verdict.outcome == Outcome::Pass && self.review.is_some() {
-            verdict = not_reviewed(Level::Hardware, "this run was made before, and no review accepted it");
-        }
-        let verdict = report::verdict_with_hosts(&verdict, &saved.observations, &saved.expectation);
-        Ok(Some(self.ran(verdict, &saved.observations)))
-    }
-
-    fn ran(&self, verdict: v1::Verdict, seen: &Observations) -> CheckResult {
-        let usage =
-            Usage { slice_runs: 1, chip_seconds: chip_seconds(seen, &self.verified.expectation), ..Usage::default() };
-        let fingerprint = self.fingerprint().to_owned();
-        CheckResult { verdict: Some(verdict), usage: Some(usage), fingerprint, ..CheckResult::default() }
     }
 
     /// Where a multi-host TPU gang may go now. Without the right to see nodes or pods, its own affinity must do.
@@ -301,6 +290,7 @@ impl Check {
         flight: &Flight,
     ) -> Result<CheckResult, Status> {
         let (namespace, expected) = (&self.cluster.namespace, &self.verified.expectation);
+        flight.note(|report| report.set_stage(FlightStage::Submitted));
         let (expectation, nonce) = (expected.clone(), run.plan.chosen.nonce.clone());
         let rules = tokio::task::spawn_blocking(move || Rules::new(&expectation, &nonce));
         let (rules, nodes) = tokio::join!(rules, self.cluster.nodes());
@@ -327,105 +317,15 @@ impl Check {
         let mut follower = Follower::start(namespace, run, expected, rules, nodes, seen);
         // Once the run is decided its dependents are deleted, and need no owner.
         let owning = run.own_dependents(namespace).then(|()| std::future::pending());
-        let mut verdict = tokio::select! {
+        let verdict = tokio::select! {
             verdict = follower.decide(flight) => verdict,
             why = idle::wanted(&self.cluster, &run.plan), if self.options.idle_slice.is_some() => {
-                // It is not recorded: it says nothing of the preflight, and would crowd out the runs that do.
-                let (mut verdict, judged) = (Cause::GaveWay.verdict(Level::Hardware, &why), follower.seen.clone());
-                verdict.findings.extend((!follower.release().await).then(|| Cause::ChipsNotReleased.finding("")));
-                return Ok(self.ran(report::verdict_with_hosts(&verdict, &judged, expected), &follower.seen));
+                // Like a cancelled run, it does not wait for a library that is away.
+                flight.cancellation().cancel();
+                Cause::GaveWay.verdict(Level::Hardware, &why)
             }
             never = owning => never,
         };
-        let bar = self.bar(&verdict);
-        let judged = follower.seen.clone();
-        flight.tell(report::progress(v1::Phase::Releasing, verdict.summary.clone(), &judged, expected));
-        let unreviewed = self.review.as_ref().map(|_| not_reviewed(Level::Hardware, "no review of this run has ended"));
-        let (released, mut judged, id) =
-            tokio::join!(follower.release(), self.save(judged, unreviewed), self.cluster.id());
-
-        let released =
-            released && (self.options.reservation.is_none() || reservation::vacate(namespace, &self.name).await);
-
-        let passed_by_code = verdict.outcome == Outcome::Pass;
-        if passed_by_code {
-            verdict.findings.extend(self.verified.verdict.findings.iter().cloned());
-        }
-        let Reviewed { mut verdict, usage, proposal } = self.reviewed(verdict, &judged, flight).await;
-        let bar = bar.or_else(|| self.bar(&verdict));
-        if passed_by_code && self.review.is_some() {
-            judged = self.save(judged, Some(verdict.clone()).filter(|it| it.outcome != Outcome::Pass)).await;
-        }
-        verdict.findings.extend((!released).then(|| Cause::ChipsNotReleased.finding("")));
-        let verdict = report::verdict_with_hosts(&verdict, &judged, expected);
-        let record = v1::Run {
-            id: self.name.clone(),
-            derivation_id: self.derivation_id.clone(),
-            cluster_id: id.unwrap_or_default().to_owned(),
-            image_digests: std::mem::take(&mut follower.image_digests),
-            ..report::run(&verdict, &judged, expected)
-        };
-        let mut result = self.ran(verdict, &follower.seen);
-        result.usage = result.usage.map(|run| accounts::sum(run, usage));
-        let mut entry = report::entry(&self.verified, &self.source, self.options.choices.steps);
-        if !proposal.name.is_empty() {
-            entry.preflight.get_or_insert_default().name = proposal.name;
-        }
-        entry.labels = proposal.labels;
-        let learn = self.review.as_ref().and_then(|review| review.subject.clone());
-        let request = RecordRunRequest { entry: Some(entry), run: Some(record), learn };
-        match self.record(request, bar).await {
-            Ok(name) => result.stored_name = name,
-            Err(status) => {
-                result
-                    .verdict
-                    .get_or_insert_default()
-                    .findings
-                    .push(convert::finding(&Cause::NotSaved.finding(status.message())));
-            }
-        }
-        Ok(result)
-    }
-
-    fn bar(&self, verdict: &Verdict) -> Option<Bar> {
-        matches!(verdict.outcome, Outcome::Fail(_)).then(|| self.checker.0.unrecorded.bar(self.fingerprint()))
-    }
-
-    /// Gives the name under which the preflight is stored, if it is.
-    async fn record(&self, request: RecordRunRequest, bar: Option<Bar>) -> Result<String, Status> {
-        let library = self.checker.0.library.clone();
-        let record = move || {
-            let (mut library, request) = (library.clone(), request.clone());
-            async move { Ok(library.record_run(request).await?.into_inner().name) }
-        };
-        match bar {
-            Some(bar) => bar.lift_by(record).await,
-            None => record().await,
-        }
-    }
-
-    /// It comes after the chips are released, and before anything is recorded.
-    async fn reviewed(&self, verdict: Verdict, seen: &Observations, flight: &Flight) -> Reviewed {
-        let Some(review) = self.review.as_ref().filter(|_| verdict.outcome == Outcome::Pass) else {
-            return Reviewed { verdict, usage: Usage::default(), proposal: v1::Proposal::default() };
-        };
-        let detail = "the chips are released, and a model is reviewing the run".to_owned();
-        flight.tell(report::progress(v1::Phase::Releasing, detail, seen, &self.verified.expectation));
-        review.hold(&self.verified, verdict, Some(seen), flight.cancellation()).await
-    }
-
-    /// Masks the observations and keeps them, off the async threads.
-    async fn save(&self, observations: Observations, withheld: Option<Verdict>) -> Observations {
-        let (folder, name) = (self.checker.0.observations.clone(), self.name.clone());
-        let (fingerprint, expectation) = (self.fingerprint().to_owned(), self.verified.expectation.clone());
-        let mut saved = Saved { format: Saved::FORMAT, fingerprint, expectation, observations, withheld };
-        let kept = tokio::task::spawn_blocking(move || {
-            saved.observations.mask();
-            if let Some(Err(error)) = folder.map(|folder| saved::write(&folder, &name, &saved)) {
-                tracing::warn!(%error, "could not save the run's observations");
-            }
-            saved.observations
-        });
-        kept.await.unwrap_or_default()
+        self.conclude(verdict, follower, flight).await
     }
 }

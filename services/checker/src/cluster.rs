@@ -66,6 +66,11 @@ impl Cluster {
         self.id.get_or_try_init(read).await.map(String::as_str)
     }
 
+    /// Tells this cluster's namespace from any other, if the cluster can be asked.
+    pub(crate) async fn site(&self) -> Option<String> {
+        Some(format!("{}/{}", self.id().await.ok()?, self.namespace.name))
+    }
+
     /// The nodes as they change, once they have first been listed.
     pub(crate) async fn nodes(&self) -> watch::Receiver<View> {
         let (view, _) = self.nodes.get_or_init(|| {

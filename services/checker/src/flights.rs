@@ -1,51 +1,98 @@
-//! The hardware checks under way, and who is waiting for each. Identical requests share one.
+//! The flights that this checker holds. A flight is one hardware check, leased from the library.
+//!
+//! The lease fences all that another checker could not undo. Objects are created only while it holds, and deleted only
+//! once the library has accepted the verdict under it.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::HashMap,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use futures::Stream;
-use preflight_core::verdict::Level;
-use preflight_judge::Cause;
-use preflight_proto::v1::{CheckResponse, CheckResult, Outcome, Progress, Usage, check_response::Update};
-use preflight_rpc::{convert, status};
-use tokio::sync::watch;
-use tokio_util::sync::{CancellationToken, WaitForCancellationFuture};
+use preflight_proto::v1::{self, CheckResult, FlightReport, FlightStage, Lease, Progress, SaveFlightRequest};
+use preflight_rpc::{LibraryClient, convert, status};
+use tokio::{
+    sync::{Notify, watch},
+    time::{Instant, sleep, sleep_until, timeout},
+};
+use tokio_util::{
+    sync::{CancellationToken, WaitForCancellationFuture},
+    task::{AbortOnDropHandle, TaskTracker},
+};
 use tonic::Status;
+use tracing::Instrument;
 
-/// How many ended runs, and how many cancellations, are remembered for callers that come late.
-const REMEMBERED: usize = 256;
+use crate::{api::Namespace, sweep};
+
 /// Progress is repeated this often, so that an hour in a queue does not look like a dead stream.
 const HEARTBEAT: Duration = Duration::from_secs(3);
+/// How long a step waits for a library that cannot be reached.
+const PATIENCE: Duration = Duration::from_mins(1);
+const RETRY: Duration = Duration::from_millis(250);
+/// How long a checker that broke off a submission watches for what that may have left.
+const AFTERCARE: Duration = Duration::from_hours(2);
 
-/// One hardware check.
-pub(crate) struct Flight {
-    key: String,
-    fingerprint: String,
-    state: watch::Sender<State>,
-    cancel: CancellationToken,
+/// A flight as its holder knows it, or why its riders must ask again.
+pub(crate) type View = Result<v1::Flight, Status>;
+
+/// A claim that has been sent to the library.
+#[derive(Clone)]
+pub(crate) struct Claim {
+    pub lease: Lease,
+    made: Instant,
 }
 
-#[derive(Default)]
-struct State {
-    progress: Option<Progress>,
+/// One tenure of a flight.
+pub(crate) struct Flight {
+    pub name: String,
+    /// What earlier holders had reported.
+    pub inherited: FlightReport,
+    pub view: watch::Sender<View>,
+    library: LibraryClient,
+    holder: String,
+    lease: Duration,
+    own: Mutex<Own>,
+    news: Notify,
+    cancel: CancellationToken,
+    superseded: CancellationToken,
+    ended: CancellationToken,
+}
+
+struct Own {
+    report: FlightReport,
+    riders: Vec<String>,
+    /// Counted from when the last renewal was sent, so it passes before the library's own end does.
+    valid_until: Instant,
     told: Option<Instant>,
-    result: Option<Result<CheckResult, Status>>,
-    /// The run names of those who want it. The first is charged for it.
-    seats: Vec<String>,
+    was_cut_off: bool,
+    is_creating: bool,
+}
+
+fn lease(holder: &str, duration: Duration) -> Lease {
+    Lease { holder: holder.to_owned(), duration: Some(convert::duration(duration)) }
+}
+
+pub(crate) fn stopping() -> Status {
+    Status::unavailable("the checker is shutting down")
+}
+
+fn superseded() -> Status {
+    Status::unavailable("another checker has taken the run over")
 }
 
 impl Flight {
+    fn own(&self) -> MutexGuard<'_, Own> {
+        self.own.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub(crate) fn tell(&self, progress: Progress) {
-        self.state.send_if_modified(|state| {
-            let is_news =
-                state.progress.as_ref() != Some(&progress) || state.told.is_none_or(|at| at.elapsed() >= HEARTBEAT);
-            if is_news {
-                (state.progress, state.told) = (Some(progress), Some(Instant::now()));
-            }
-            is_news
+        let mut own = self.own();
+        if own.report.progress.as_ref() == Some(&progress) && own.told.is_some_and(|at| at.elapsed() < HEARTBEAT) {
+            return;
+        }
+        (own.report.progress, own.told) = (Some(progress.clone()), Some(Instant::now()));
+        self.view.send_modify(|view| {
+            view.iter_mut().for_each(|flight| flight.report.get_or_insert_default().progress = Some(progress.clone()));
         });
     }
 
@@ -59,158 +106,260 @@ impl Flight {
         &self.cancel
     }
 
-    /// What it spent, once it has ended.
-    pub(crate) async fn usage(&self) -> Usage {
-        let mut state = self.state.subscribe();
-        let ended = state.wait_for(|state| state.result.is_some()).await;
-        ended.ok().and_then(|state| state.result.as_ref()?.as_ref().ok()?.usage).unwrap_or_default()
+    /// Cancels the check, and returns when this tenure has ended.
+    pub(crate) async fn stop(&self) {
+        self.cancel.cancel();
+        self.ended.cancelled().await;
     }
 
-    /// The updates that one caller sees. The last is the result.
-    pub(crate) fn updates(&self, seat: String) -> impl Stream<Item = Result<CheckResponse, Status>> + use<> {
-        let mut state = self.state.subscribe();
-        state.mark_changed();
-        futures::stream::unfold(Some((state, seat)), async |open| {
-            let (mut state, seat) = open?;
-            let update = loop {
-                state.changed().await.ok()?;
-                if let Some(update) = state.borrow_and_update().for_seat(&seat) {
-                    break update;
-                }
+    /// Whether the library has been out of reach during this tenure.
+    pub(crate) fn was_cut_off(&self) -> bool {
+        let own = self.own();
+        own.was_cut_off || own.valid_until <= Instant::now()
+    }
+
+    /// Whether it is in the midst of what is better finished than handed over.
+    fn is_engaged(&self) -> bool {
+        let own = self.own();
+        own.is_creating || own.report.run.is_some() || own.report.result.is_some() || self.cancel.is_cancelled()
+    }
+
+    /// Changes the report, which is saved soon.
+    pub(crate) fn note(&self, change: impl FnOnce(&mut FlightReport)) {
+        change(&mut self.own().report);
+        self.news.notify_one();
+    }
+
+    /// Changes the report, and returns once the library has accepted it from us.
+    pub(crate) async fn commit(&self, change: impl FnOnce(&mut FlightReport)) -> Result<(), Status> {
+        change(&mut self.own().report);
+        self.persist(|| self.save(self.lease, PATIENCE)).await?;
+        if self.superseded.is_cancelled() { Err(superseded()) } else { Ok(()) }
+    }
+
+    /// Repeats a call to the library. One that refuses is tried for as long as a lease lasts.
+    pub(crate) async fn persist<T, F>(&self, mut call: impl FnMut() -> F) -> Result<T, Status>
+    where
+        F: Future<Output = Result<T, Status>>,
+    {
+        let began = Instant::now();
+        loop {
+            let status = match call().await {
+                Ok(answer) => return Ok(answer),
+                Err(status) => status,
             };
-            let open = matches!(update, Ok(Update::Progress(_))).then_some((state, seat));
-            Some((update.map(|update| CheckResponse { update: Some(update) }), open))
-        })
-    }
-}
-
-impl State {
-    fn for_seat(&self, seat: &str) -> Option<Result<Update, Status>> {
-        let Some(place) = self.seats.iter().position(|it| it == seat) else {
-            return Some(Ok(Update::Result(cancelled())));
-        };
-        Some(match self.result.clone() {
-            Some(Ok(result)) if place > 0 => {
-                let passed = result.verdict.as_ref().is_some_and(|verdict| verdict.outcome() == Outcome::Pass);
-                Ok(Update::Result(CheckResult { reused: passed, usage: Some(Usage::default()), ..result }))
+            let patience = if status::is_broken_link(&status) { PATIENCE } else { self.lease };
+            if began.elapsed() > patience || self.cancel.run_until_cancelled(sleep(RETRY)).await.is_none() {
+                return Err(status);
             }
-            Some(result) => result.map(Update::Result),
-            None => Ok(Update::Progress(self.progress.clone()?)),
-        })
+        }
+    }
+
+    /// Does `creation` under the lease, and breaks it off the moment that another checker could take over.
+    pub(crate) async fn create<T>(&self, creation: impl Future<Output = T>) -> Result<T, Status> {
+        self.commit(|report| report.set_stage(FlightStage::Submitting)).await?;
+        self.own().is_creating = true;
+        let mut creation = std::pin::pin!(creation);
+        let valid_until = || self.own().valid_until;
+        // The clock is read at every step, since after a pause a timer may be the last to wake.
+        let fenced = std::future::poll_fn(|context| match valid_until() > Instant::now() {
+            true => creation.as_mut().poll(context).map(Some),
+            false => std::task::Poll::Ready(None),
+        });
+        let lapsed = async {
+            while valid_until() > Instant::now() {
+                sleep_until(valid_until()).await;
+            }
+        };
+        let created = tokio::select! { created = fenced => created, () = lapsed => None };
+        self.own().is_creating = created.is_none();
+        created.ok_or_else(|| Status::unavailable("the checker's lease lapsed while it was creating the run"))
+    }
+
+    /// Sends the whole report, and returns the flight as stored.
+    async fn save(&self, duration: Duration, limit: Duration) -> Result<v1::Flight, Status> {
+        let report = {
+            let mut own = self.own();
+            own.report.sequence += 1;
+            Some(own.report.clone())
+        };
+        let request = SaveFlightRequest { name: self.name.clone(), lease: Some(lease(&self.holder, duration)), report };
+        let (sent, mut library) = (Instant::now(), self.library.clone());
+        let answer = timeout(limit, library.save_flight(request)).await;
+        let answer = answer.unwrap_or_else(|_| Err(Status::unavailable("the library did not answer in time")));
+        let mut own = self.own();
+        let stored = answer.inspect_err(|_| own.was_cut_off = true)?.into_inner().flight.unwrap_or_default();
+        if stored.holder == self.holder {
+            own.valid_until = own.valid_until.max(sent + duration);
+        } else {
+            self.superseded.cancel();
+        }
+        if stored.riders.is_empty() && !stored.name.is_empty() {
+            self.cancel.cancel();
+        }
+        if own.riders != stored.riders {
+            own.riders.clone_from(&stored.riders);
+            self.view.send_modify(|view| view.iter_mut().for_each(|flight| flight.riders.clone_from(&stored.riders)));
+        }
+        Ok(stored)
+    }
+
+    async fn renew_until_superseded(&self) {
+        let mut limit = self.lease / 2;
+        while !self.superseded.is_cancelled() {
+            // Many flights may be waiting for chips, and those have little to tell.
+            let waiting = self.own().report.stage() == FlightStage::Unspecified;
+            timeout(self.lease / if waiting { 4 } else { 10 }, self.news.notified()).await.ok();
+            let saved = self.save(self.lease, limit).await;
+            // One library may have frozen, and the next answer at once. If that is slow too, they all are.
+            limit = if saved.is_ok() { self.lease / 2 } else { self.lease * 2 };
+            let Err(status) = saved else { continue };
+            tracing::debug!("cannot renew the lease of {}: {}", self.name, status.message());
+            // The run is still followed, but its riders may find a checker that can reach the library.
+            if status::is_broken_link(&status) && self.own().valid_until <= Instant::now() {
+                self.view.send_replace(Err(status)).ok();
+            }
+        }
+    }
+
+    /// Gives the flight its result, and returns it as its riders are to see it.
+    async fn land(&self, result: CheckResult) -> View {
+        {
+            let report = &mut self.own().report;
+            (report.result, report.run) = (Some(result), None);
+        }
+        match self.persist(|| self.save(self.lease, PATIENCE)).await {
+            Ok(stored) if stored.holder != self.holder => Err(superseded()),
+            Ok(stored) => Ok(stored),
+            Err(status) if status::is_broken_link(&status) => Err(status),
+            // No other checker could do better with a library that is broken.
+            Err(_) => {
+                let report = Some(self.own().report.clone());
+                self.view.borrow().clone().map(|flight| v1::Flight { report, ..flight })
+            }
+        }
+    }
+
+    /// A request that was broken off may still arrive, after the next holder has cleaned up.
+    async fn tidy_up(&self, namespace: &Namespace) {
+        loop {
+            let stored = self.save(Duration::ZERO, self.lease).await;
+            if stored.is_ok_and(|flight| flight.report.is_some_and(|report| report.result.is_some()))
+                && sweep::end_run(namespace, &self.name).await.is_ok()
+            {
+                return;
+            }
+            sleep(self.lease / 4).await;
+        }
     }
 }
 
-/// The result for a caller who left, or whose run was ended before it began.
-pub(crate) fn cancelled() -> CheckResult {
-    let verdict = Some(convert::verdict(&Cause::Cancelled.verdict(Level::Static, "")));
-    CheckResult { verdict, usage: Some(Usage::default()), ..CheckResult::default() }
-}
-
-/// Who asks for what.
-pub(crate) struct Ticket<'a> {
-    pub derivation_id: &'a str,
-    /// The name that the caller's own run would have.
-    pub seat: &'a str,
-    pub fingerprint: &'a str,
-    /// Equal for requests that one run can answer.
-    pub key: String,
-}
-
-pub(crate) enum Boarding {
-    /// The caller must make the check, and then call [`Flights::land`].
-    Lead(Arc<Flight>),
-    Join(Arc<Flight>),
-    Cancelled,
-}
-
-#[derive(Default)]
-pub(crate) struct Flights(Mutex<Board>);
-
-#[derive(Default)]
-struct Board {
-    open: HashMap<String, Arc<Flight>>,
-    /// By run name: the derivation, and its flight.
-    seats: HashMap<String, (String, Arc<Flight>)>,
-    landed: VecDeque<String>,
-    cancelled: VecDeque<String>,
+/// The flights held here, by name.
+pub(crate) struct Flights {
+    library: LibraryClient,
+    lease: Duration,
+    held: Arc<Mutex<HashMap<String, Arc<Flight>>>>,
+    tasks: TaskTracker,
+    pub stopping: CancellationToken,
 }
 
 impl Flights {
-    fn lock(&self) -> MutexGuard<'_, Board> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn new(library: LibraryClient, lease: Duration) -> Self {
+        Self { library, lease, held: Arc::default(), tasks: TaskTracker::new(), stopping: CancellationToken::new() }
     }
 
-    pub(crate) fn board(&self, ticket: Ticket<'_>) -> Result<Boarding, Status> {
-        let mut board = self.lock();
-        match board.seats.get(ticket.seat) {
-            Some((_, flight)) if flight.fingerprint == ticket.fingerprint => {
-                return Ok(Boarding::Join(Arc::clone(flight)));
-            }
-            Some(_) => {
-                return Err(status::invalid("this derivation and attempt were already used for another candidate"));
-            }
-            None if board.cancelled.iter().any(|id| id == ticket.derivation_id) => return Ok(Boarding::Cancelled),
-            None => {}
-        }
-        let leads = !board.open.contains_key(&ticket.key);
-        let flight = Arc::clone(board.open.entry(ticket.key.clone()).or_insert_with(|| {
-            let (state, cancel) = Default::default();
-            Arc::new(Flight { key: ticket.key, fingerprint: ticket.fingerprint.to_owned(), state, cancel })
-        }));
-        flight.state.send_modify(|state| state.seats.push(ticket.seat.to_owned()));
-        board.seats.insert(ticket.seat.to_owned(), (ticket.derivation_id.to_owned(), Arc::clone(&flight)));
-        Ok(if leads { Boarding::Lead(flight) } else { Boarding::Join(flight) })
+    pub(crate) fn claim(&self) -> Claim {
+        Claim { lease: lease(&uuid::Uuid::new_v4().to_string(), self.lease), made: Instant::now() }
     }
 
-    pub(crate) fn land(&self, flight: &Arc<Flight>, result: Result<CheckResult, Status>) {
-        let mut board = self.lock();
-        board.close(flight);
-        // What took no chips may simply be done again.
-        let ran = result.as_ref().is_ok_and(|result| result.usage.is_some_and(|usage| usage.slice_runs > 0));
-        flight.state.send_modify(|state| state.result = Some(result));
-        for seat in flight.state.borrow().seats.clone() {
-            let forgotten = if ran { remember(&mut board.landed, seat) } else { Some(seat) };
-            forgotten.map(|seat| board.seats.remove(&seat));
-        }
+    pub(crate) fn held(&self, name: &str) -> Option<Arc<Flight>> {
+        self.held.lock().unwrap_or_else(PoisonError::into_inner).get(name).cloned()
     }
 
-    /// Takes a derivation off its flights, and stops those that nobody else wants. Returns the ones that it is charged
-    /// for, or nothing if this checker does not know the derivation.
-    pub(crate) fn cancel(&self, derivation_id: &str) -> Option<Vec<Arc<Flight>>> {
-        let mut board = self.lock();
-        remember(&mut board.cancelled, derivation_id.to_owned());
-        let its_own = board.seats.iter().filter(|(_, (id, _))| id == derivation_id);
-        let seats: Vec<_> = its_own.map(|(seat, (_, flight))| (seat.clone(), Arc::clone(flight))).collect();
-        let mut charged = (!seats.is_empty()).then(Vec::new)?;
-        for (seat, flight) in seats {
-            let (ended, riders) = {
-                let state = flight.state.borrow();
-                (state.result.is_some(), state.seats.clone())
-            };
-            if !ended && riders.len() > 1 {
-                flight.state.send_modify(|state| state.seats.retain(|other| *other != seat));
-                board.seats.remove(&seat);
-            } else if riders.first() == Some(&seat) {
-                board.close(&flight);
-                flight.cancel.cancel();
-                charged.push(flight);
+    /// Those that, when the library last answered, nobody but this derivation wanted.
+    pub(crate) fn held_for(&self, derivation_id: &str) -> Vec<Arc<Flight>> {
+        let held = self.held.lock().unwrap_or_else(PoisonError::into_inner);
+        held.values().filter(|flight| flight.own().riders == [derivation_id]).cloned().collect()
+    }
+
+    /// Does the work of a flight that was granted to `claim`. It goes on whether or not anyone listens.
+    pub(crate) fn fly<F>(
+        &self,
+        (granted, claim): (v1::Flight, Claim),
+        namespace: Namespace,
+        work: impl FnOnce(Arc<Flight>) -> F,
+    ) -> watch::Receiver<View>
+    where
+        F: Future<Output = Result<CheckResult, Status>> + Send + 'static,
+    {
+        let inherited = granted.report.clone().unwrap_or_default();
+        let own = Own {
+            report: inherited.clone(),
+            riders: granted.riders.clone(),
+            valid_until: claim.made + self.lease,
+            told: None,
+            was_cut_off: false,
+            is_creating: false,
+        };
+        let flight = Arc::new(Flight {
+            name: granted.name.clone(),
+            inherited,
+            view: watch::Sender::new(Ok(granted)),
+            library: self.library.clone(),
+            holder: claim.lease.holder,
+            lease: self.lease,
+            own: Mutex::new(own),
+            news: Notify::new(),
+            cancel: CancellationToken::new(),
+            superseded: CancellationToken::new(),
+            ended: CancellationToken::new(),
+        });
+        let (view, held, stopping) = (flight.view.subscribe(), Arc::clone(&self.held), self.stopping.clone());
+        held.lock().unwrap_or_else(PoisonError::into_inner).insert(flight.name.clone(), Arc::clone(&flight));
+        let work = AbortOnDropHandle::new(tokio::spawn(work(Arc::clone(&flight)).in_current_span()));
+        let tenure = async move {
+            let end = see_through(&flight, work, &stopping).await;
+            if end.is_err() {
+                flight.save(Duration::ZERO, flight.lease / 2).await.ok();
             }
-        }
-        Some(charged)
+            flight.view.send_replace(end).ok();
+            held.lock().unwrap_or_else(PoisonError::into_inner).retain(|_, other| !Arc::ptr_eq(other, &flight));
+            flight.ended.cancel();
+            if flight.own().is_creating {
+                stopping.run_until_cancelled(timeout(AFTERCARE, flight.tidy_up(&namespace))).await;
+            }
+        };
+        self.tasks.spawn(tenure.in_current_span());
+        view
+    }
+
+    /// Finishes the flights that are decided, and gives up the others for any checker to adopt.
+    pub(crate) async fn shut_down(&self) {
+        self.stopping.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
     }
 }
 
-impl Board {
-    /// Lets nobody else join.
-    fn close(&mut self, flight: &Arc<Flight>) {
-        if self.open.get(&flight.key).is_some_and(|open| Arc::ptr_eq(open, flight)) {
-            self.open.remove(&flight.key);
+async fn see_through(
+    flight: &Flight,
+    work: AbortOnDropHandle<Result<CheckResult, Status>>,
+    stop: &CancellationToken,
+) -> View {
+    let landed = async {
+        let result = work.await.map_err(|error| Status::internal(format!("the check broke down: {error}")))?;
+        flight.land(result?).await
+    };
+    let handed_over = async {
+        stop.cancelled().await;
+        while flight.is_engaged() {
+            sleep(RETRY).await;
         }
+    };
+    tokio::select! {
+        biased;
+        view = landed => view,
+        () = flight.renew_until_superseded() => Err(superseded()),
+        () = handed_over => Err(stopping()),
     }
-}
-
-/// Returns the oldest, if it must now be forgotten.
-fn remember(memory: &mut VecDeque<String>, item: String) -> Option<String> {
-    memory.push_back(item);
-    if memory.len() > REMEMBERED { memory.pop_front() } else { None }
 }

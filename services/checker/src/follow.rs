@@ -37,6 +37,8 @@ use crate::{
 /// The judge is asked at least this often, for the sake of its deadlines.
 const TICK: Duration = Duration::from_millis(100);
 const PROGRESS_EVERY: Duration = Duration::from_millis(250);
+/// A process that stood still for this long reads what it has missed, for as long again, before it judges.
+const STALL: Duration = Duration::from_secs(3);
 
 /// A run under way.
 pub(crate) struct Follower<'a> {
@@ -109,7 +111,7 @@ impl<'a> Follower<'a> {
     pub(crate) async fn decide(&mut self, flight: &Flight) -> Verdict {
         let mut told = Instant::now() - PROGRESS_EVERY;
         let mut due = Instant::now();
-        let mut rest_until = due;
+        let (mut rest_until, mut has_caught_up) = (due, false);
         let verdict = loop {
             tokio::select! {
                 biased;
@@ -125,6 +127,11 @@ impl<'a> Follower<'a> {
                 break Cause::NotPermitted.verdict(Level::Hardware, why);
             }
             let began = Instant::now();
+            if began > due + STALL && !std::mem::replace(&mut has_caught_up, true) {
+                (due, rest_until) = (began + STALL, began + STALL);
+                continue;
+            }
+            has_caught_up = false;
             // What has already arrived may outrank what the judge would otherwise settle on.
             for _ in 0..self.updates.len() {
                 self.updates.try_recv().into_iter().for_each(|update| self.apply(update));
@@ -150,6 +157,18 @@ impl<'a> Follower<'a> {
         };
         self.readers = None;
         verdict
+    }
+
+    /// Keeps `seen` up to date while something else is awaited.
+    pub(crate) async fn meanwhile<T>(&mut self, awaited: impl Future<Output = T>) -> T {
+        let mut awaited = std::pin::pin!(awaited);
+        loop {
+            tokio::select! {
+                biased;
+                done = &mut awaited => return done,
+                Some(update) = self.updates.recv() => self.apply(update),
+            }
+        }
     }
 
     pub(crate) fn apply(&mut self, update: Update) {

@@ -4,6 +4,7 @@
 
 mod admission;
 mod api;
+mod cap;
 mod check;
 mod cluster;
 mod connect;
@@ -21,14 +22,15 @@ mod report;
 mod reservation;
 mod reuse;
 mod review;
+mod riders;
 mod saved;
 mod service;
 mod submit;
 mod sweep;
-mod unrecorded;
+mod verdict;
 mod watch;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 pub use api::explain;
 pub use connect::connect;
@@ -37,7 +39,7 @@ use preflight_core::settings::Operator;
 use preflight_rpc::LibraryClient;
 pub use report::verdict_with_hosts;
 
-use crate::{cluster::Cluster, flights::Flights, unrecorded::Unrecorded};
+use crate::{cluster::Cluster, flights::Flights};
 
 /// What a checker is set up with.
 #[derive(Clone)]
@@ -50,6 +52,10 @@ pub struct Config {
     pub observations: Option<PathBuf>,
     /// With none, what a model wrote cannot be reviewed, and so cannot pass.
     pub agents: Option<Agents>,
+    /// How long a run stays this checker's own after its last sign of life.
+    pub lease: Duration,
+    /// The most chips that the runs of all checkers on one library may have at once.
+    pub max_chips: Option<u32>,
 }
 
 /// Implements `CheckerService`. It touches the cluster only when a call needs that.
@@ -63,16 +69,21 @@ struct Shared {
     agents: Option<Agents>,
     library: LibraryClient,
     flights: Flights,
-    unrecorded: Unrecorded,
+    max_chips: Option<u32>,
 }
 
 impl Checker {
     /// A checker that records its runs in this library.
     pub fn new(config: Config, library: LibraryClient) -> Self {
-        let Config { operator, cluster, observations, agents } = config;
+        let Config { operator, cluster, observations, agents, lease, max_chips } = config;
         let cluster = cluster.map(|client| Arc::new(Cluster::new(client, &operator.namespace)));
-        let (flights, unrecorded) = Default::default();
-        Self(Arc::new(Shared { operator, cluster, observations, agents, library, flights, unrecorded }))
+        let flights = Flights::new(library.clone(), lease);
+        Self(Arc::new(Shared { operator, cluster, observations, agents, library, flights, max_chips }))
+    }
+
+    /// Takes no more runs, finishes those that are decided, and leaves the others for any checker to adopt.
+    pub async fn shut_down(&self) {
+        self.0.flights.shut_down().await;
     }
 
     /// Removes what dead checkers left in the test namespace, now and then every few minutes while this one lives.

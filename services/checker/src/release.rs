@@ -55,7 +55,7 @@ impl Follower<'_> {
         }
     }
 
-    fn holds_chips(&self) -> bool {
+    pub(crate) fn holds_chips(&self) -> bool {
         let has_chips = |role: &String| self.expected.roles.iter().any(|it| it.name == *role && it.chips > 0);
         self.seen.pods.values().any(|pod| pod.bound_at.is_some() && pod.released_at.is_none() && has_chips(&pod.role))
     }

@@ -13,6 +13,8 @@ pub(crate) struct Present<'a> {
     /// The kubelet versions of all the nodes that it could land on.
     pub node_versions: &'a BTreeSet<String>,
     pub now: Timestamp,
+    /// When a run that the library lacks may have failed.
+    pub doubt: Option<Timestamp>,
 }
 
 /// Whether what runs cannot have changed while the manifest stayed the same, and the caller allows reuse.
@@ -32,7 +34,7 @@ pub(crate) fn pass<'a>(runs: &'a [Run], present: &Present<'_>, max_age: std::tim
     let fresh = |run: &Run| {
         let ended = run.end_time.and_then(convert::from_timestamp);
         // Both ways, so that a clock that was once far ahead makes no pass last for ever.
-        ended.is_some_and(|ended| present.now.duration_since(ended).unsigned_abs() < max_age)
+        ended > present.doubt && ended.is_some_and(|ended| present.now.duration_since(ended).unsigned_abs() < max_age)
     };
     let standing = runs.iter().take_while(|run| !failed(run));
     let standing: Vec<_> =
@@ -62,7 +64,8 @@ mod tests {
 
     fn reusable(runs: &[Run], versions: &[&str]) -> bool {
         let node_versions = &versions.iter().map(|version| version.to_string()).collect();
-        let present = Present { cluster_id: "here", node_versions, now: Timestamp::from_second(100 * HOUR).unwrap() };
+        let now = Timestamp::from_second(100 * HOUR).unwrap();
+        let present = Present { cluster_id: "here", node_versions, now, doubt: None };
         pass(runs, &present, Duration::from_hours(24)).is_some()
     }
 
@@ -81,6 +84,15 @@ mod tests {
         let imported = |outcome| Run { imported: true, ..run(outcome, "here", "v1", 1) };
         assert!(!reusable(&[imported(Outcome::Pass)], &["v1"]));
         assert!(!reusable(&[imported(Outcome::Fail), run(Outcome::Pass, "here", "v1", 2)], &["v1"]));
+    }
+
+    #[test]
+    fn no_pass_from_before_an_unrecorded_run_is_reused() {
+        let node_versions = &BTreeSet::from(["v1".to_owned()]);
+        let [doubt, now] = [98, 100].map(|hour| Timestamp::from_second(hour * HOUR).unwrap());
+        let present = Present { cluster_id: "here", node_versions, now, doubt: Some(doubt) };
+        let reusable = |age| pass(&[run(Outcome::Pass, "here", "v1", age)], &present, Duration::MAX).is_some();
+        assert_eq!((reusable(3), reusable(1)), (false, true));
     }
 
     #[test]

@@ -30,7 +30,3 @@ pub(crate) fn write(folder: &Path, run: &str, saved: &Saved) -> io::Result<()> {
     files.sort();
     files.iter().rev().skip(KEPT).try_for_each(|(_, path)| fs::remove_file(path))
 }
-
-pub(crate) fn read(folder: &Path, run: &str) -> Option<Saved> {
-    serde_json::from_slice(&fs::read(path(folder, run)).ok()?).ok()
-}

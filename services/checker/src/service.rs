@@ -2,19 +2,21 @@
 
 use std::sync::Arc;
 
-use futures::{StreamExt, stream::BoxStream};
+use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use preflight_core::{
     Refusal, Rejection, Source, Verified, authored,
     mask::mask,
     shape::Pool,
     verdict::{Level, Verdict},
 };
+use preflight_judge::Cause;
 use preflight_proto::v1::{
     CancelCheckRequest, CancelCheckResponse, CheckRequest, CheckResponse, CheckResult, DescribeClusterRequest,
-    DescribeClusterResponse, InspectImageRequest, InspectImageResponse, ListShapesRequest, RecipeSubject, Usage,
-    check_response::Update, checker_service_server::CheckerService,
+    DescribeClusterResponse, InspectImageRequest, InspectImageResponse, ListShapesRequest, RecallRequest,
+    RecallResponse, RecipeSubject, check_response::Update, checker_service_server::CheckerService,
 };
 use preflight_rpc::{
+    access,
     convert::{self, RunOptions},
     status,
 };
@@ -26,11 +28,10 @@ use crate::{
     Checker, api,
     check::{Check, unrun},
     cluster::{self, Cluster},
-    flights::{self, Boarding, Ticket},
     objects,
     placement::{self, Busy},
+    reuse,
     review::{Need, Review, not_reviewed},
-    sweep,
 };
 
 type Updates = BoxStream<'static, Result<CheckResponse, Status>>;
@@ -63,74 +64,41 @@ impl CheckerService for Checker {
 
     async fn check(&self, request: Request<CheckRequest>) -> Result<Response<Updates>, Status> {
         let (_, caller, mut request) = request.into_parts();
-        preflight_rpc::access::vet(&caller, &mut request.options)?;
+        access::vet(&caller, &mut request.options)?;
         let request = Arc::new(request);
-        let level = convert::requested_level(request.level)?;
-        let mut options = convert::options(request.options.as_ref())?;
-
-        let mut checked = self.verify(&request, &options).await?;
-        if matches!(&checked, Err(Rejection::Refused(refusal)) if refusal.wants_pools) {
-            options.choices.pools = self.pools().await?;
-            checked = self.verify(&request, &options).await?;
-        }
-        let (source, verified, subject) = match checked {
-            Ok(checked) => checked,
-            Err(Rejection::Refused(refusal)) => return Err(refused(refusal)),
-            Err(Rejection::Judged(verdict)) => return Ok(Response::new(only(unrun(&verdict, "")))),
-        };
-        let review = match self.need(&request, &verified, subject).await? {
-            Need::Nothing => None,
-            Need::Review(review) => Some(review),
-            Need::Reviewer => {
-                let verdict = not_reviewed(Level::Static, "no model is named");
-                return Ok(Response::new(only(unrun(&verdict, &verified.preflight.fingerprint))));
+        Ok(Response::new(match self.triage(&request).await? {
+            Triage::Decided(result) => only(*result),
+            Triage::ToReview(verified, review) => without_a_run(verified.verdict.clone(), *verified, Some(review)),
+            Triage::OnCluster(..) if request.derivation_id.is_empty() => {
+                return Err(status::invalid("derivation_id is needed, since it names the run"));
             }
-        };
-        // What is to be reviewed must show its own work.
-        options.no_reuse |= review.is_some();
-        if level == Level::Static {
-            return Ok(Response::new(without_a_run(verified.verdict.clone(), verified, review)));
-        }
-
-        let no_cluster =
-            || status::invalid("this level needs a cluster; name one with --context, --kubeconfig or --in-cluster");
-        let cluster = self.0.cluster.clone().ok_or_else(no_cluster)?;
-        if let Some(refusal) = verified.forbidden.clone() {
-            return Err(refused(refusal));
-        } else if request.derivation_id.is_empty() {
-            return Err(status::invalid("derivation_id is needed, since it names the run"));
-        }
-        let name = objects::run_name(&request.derivation_id, request.attempt);
-        let derivation_id = request.derivation_id.clone();
-        let check = Check { checker: self.clone(), cluster, derivation_id, name, source, verified, options, review };
-        Ok(Response::new(match level {
-            Level::Hardware => self.share(check)?,
-            _ => without_a_run(check.admitted().await?, check.verified, check.review),
+            Triage::OnCluster(Level::Hardware, check) => {
+                let updates = self.ride(check, request.derivation_holder.clone()).await?;
+                updates.map_ok(|update| CheckResponse { update: Some(update) }).boxed()
+            }
+            Triage::OnCluster(_, check) => without_a_run(check.admitted().await?, check.verified, check.review),
         }))
+    }
+
+    async fn recall(&self, request: Request<RecallRequest>) -> Result<Response<RecallResponse>, Status> {
+        let (_, caller, RecallRequest { check }) = request.into_parts();
+        let mut request = check.unwrap_or_default();
+        access::vet(&caller, &mut request.options)?;
+        let result = match self.triage(&Arc::new(request)).await? {
+            Triage::Decided(result) => Some(*result),
+            Triage::OnCluster(Level::Hardware, check) if reuse::is_allowed(&check.verified, &check.options) => {
+                check.recall(&check.stored().await?).await
+            }
+            Triage::OnCluster(..) | Triage::ToReview(..) => None,
+        };
+        Ok(Response::new(RecallResponse { result }))
     }
 
     async fn cancel_check(
         &self,
         request: Request<CancelCheckRequest>,
     ) -> Result<Response<CancelCheckResponse>, Status> {
-        let derivation_id = request.into_inner().derivation_id;
-        let mut usage = Usage::default();
-        match (self.0.flights.cancel(&derivation_id), &self.0.cluster) {
-            (Some(flights), _) => {
-                for flight in flights {
-                    let spent = flight.usage().await;
-                    usage.slice_runs += spent.slice_runs;
-                    usage.chip_seconds += spent.chip_seconds;
-                }
-            }
-            (None, Some(cluster)) => {
-                let cancelled = sweep::cancel(&cluster.namespace, &derivation_id).await;
-                cancelled
-                    .map_err(|error| Status::unavailable(format!("cannot end the run: {}", api::explain(&error))))?;
-            }
-            (None, None) => {}
-        }
-        Ok(Response::new(CancelCheckResponse { usage: Some(usage) }))
+        Ok(Response::new(CancelCheckResponse { usage: Some(self.leave(request.into_inner()).await?) }))
     }
 
     async fn inspect_image(
@@ -159,7 +127,64 @@ async fn describe(cluster: &Cluster, busy: Option<&Busy>) -> Result<DescribeClus
     Ok(DescribeClusterResponse { cluster_id, pools: pools.map_err(unavailable)? })
 }
 
+/// What is left to do for a request once all has been tried that creates nothing and asks no model.
+enum Triage {
+    Decided(Box<CheckResult>),
+    ToReview(Box<Verified>, Box<Review>),
+    OnCluster(Level, Box<Check>),
+}
+
 impl Checker {
+    async fn triage(&self, request: &Arc<CheckRequest>) -> Result<Triage, Status> {
+        let decided = |verdict: &Verdict, fingerprint: &str| Ok(Triage::Decided(Box::new(unrun(verdict, fingerprint))));
+        let level = convert::requested_level(request.level)?;
+        let mut options = convert::options(request.options.as_ref())?;
+
+        let mut checked = self.verify(request, &options).await?;
+        if matches!(&checked, Err(Rejection::Refused(refusal)) if refusal.wants_pools) {
+            options.choices.pools = self.pools().await?;
+            checked = self.verify(request, &options).await?;
+        }
+        let (source, verified, subject) = match checked {
+            Ok(checked) => checked,
+            Err(Rejection::Refused(refusal)) => return Err(refused(refusal)),
+            Err(Rejection::Judged(verdict)) => return decided(&verdict, ""),
+        };
+        let review = match self.need(request, &verified, subject).await? {
+            Need::Nothing => None,
+            Need::Review(review) => Some(review),
+            Need::Reviewer => {
+                let verdict = not_reviewed(Level::Static, "no model is named");
+                return decided(&verdict, &verified.preflight.fingerprint);
+            }
+        };
+        // What is to be reviewed must show its own work.
+        options.no_reuse |= review.is_some();
+        if level == Level::Static {
+            return match review {
+                Some(review) => Ok(Triage::ToReview(Box::new(verified), review)),
+                None => decided(&verified.verdict, &verified.preflight.fingerprint),
+            };
+        }
+
+        let no_cluster =
+            || status::invalid("this level needs a cluster; name one with --context, --kubeconfig or --in-cluster");
+        let cluster = self.0.cluster.clone().ok_or_else(no_cluster)?;
+        if let Some(refusal) = verified.forbidden.clone() {
+            return Err(refused(refusal));
+        }
+        let name = objects::run_name(&request.derivation_id, request.attempt);
+        let derivation_id = request.derivation_id.clone();
+        let check = Check { checker: self.clone(), cluster, derivation_id, name, source, verified, options, review };
+        if level == Level::Hardware && check.options.reuse_only {
+            return match check.recall(&check.stored().await?).await {
+                Some(result) => Ok(Triage::Decided(Box::new(result))),
+                None => decided(&Cause::NoFreshPass.verdict(Level::Static, ""), check.fingerprint()),
+            };
+        }
+        Ok(Triage::OnCluster(level, Box::new(check)))
+    }
+
     /// Holds the candidate to the invariants, off the async threads. Gives the source's title too and, for a
     /// model's recipe, the program that it would be learned for.
     async fn verify(
@@ -193,28 +218,5 @@ impl Checker {
             }
         };
         Ok(pools.iter().map(convert::from_pool).collect())
-    }
-
-    /// Joins the check that answers this one, or starts it. It runs on whether or not anyone listens.
-    fn share(&self, check: Check) -> Result<Updates, Status> {
-        let seat = check.name.clone();
-        let fingerprint = &check.verified.preflight.fingerprint;
-        let ticket = Ticket { derivation_id: &check.derivation_id, seat: &seat, fingerprint, key: check.key() };
-        let flight = match self.0.flights.board(ticket)? {
-            Boarding::Cancelled => return Ok(only(flights::cancelled())),
-            Boarding::Join(flight) => flight,
-            Boarding::Lead(flight) => {
-                let (checker, led, landed) = (self.clone(), Arc::clone(&flight), Arc::clone(&flight));
-                let work = tokio::spawn(async move { check.hardware(&led).await }.in_current_span());
-                tokio::spawn(async move {
-                    let result = work
-                        .await
-                        .unwrap_or_else(|error| Err(Status::internal(format!("the check broke down: {error}"))));
-                    checker.0.flights.land(&landed, result);
-                });
-                flight
-            }
-        };
-        Ok(flight.updates(seat).boxed())
     }
 }

@@ -77,14 +77,22 @@ fn orphans(workloads: &[DynamicObject], dependents: &[DynamicObject], now: Times
     dead.into_iter().chain(stray).cloned().collect()
 }
 
-/// Ends the runs of a derivation that this checker is not following, and returns once no pod of theirs is live.
+/// Ends all that was made for a derivation, and returns once no pod of its runs is live.
 pub(crate) async fn cancel(namespace: &Namespace, derivation_id: &str) -> kube::Result<()> {
-    let selector = format!("{MADE_FOR}={}", objects::digest(derivation_id));
-    let found = list(namespace, &[&WORKLOADS[..], &DEPENDENTS].concat(), &selector).await?;
+    end(namespace, &format!("{MADE_FOR}={}", objects::digest(derivation_id)), Vec::new()).await
+}
+
+/// The same for one run that this checker is not following.
+pub(crate) async fn end_run(namespace: &Namespace, run: &str) -> kube::Result<()> {
+    end(namespace, &format!("{MADE_FOR},{}", objects::selector(run)), vec![run.to_owned()]).await
+}
+
+async fn end(namespace: &Namespace, selector: &str, mut runs: Vec<String>) -> kube::Result<()> {
+    let found = list(namespace, &[&WORKLOADS[..], &DEPENDENTS].concat(), selector).await?;
     // A queued workload has no pods, so their absence does not show that it went.
     submit::try_remove(namespace, &found).await?;
 
-    let runs: Vec<_> = found.iter().filter_map(|object| object.labels().get(labels::RUN).cloned()).collect();
+    runs.extend(found.iter().filter_map(|object| object.labels().get(labels::RUN).cloned()));
     let (pods, params) =
         (namespace.pods(), ListParams::default().labels(&format!("{} in ({})", labels::RUN, runs.join(","))));
     let released = async {

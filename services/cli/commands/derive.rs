@@ -28,6 +28,8 @@ use crate::{
 
 /// How long a server that was answering may stay away.
 const PATIENCE: Duration = Duration::from_mins(1);
+/// How long one may say that it is overloaded.
+const OVERLOAD_PATIENCE: Duration = Duration::from_mins(30);
 
 #[derive(Debug, Args)]
 pub struct DeriveArgs {
@@ -166,7 +168,7 @@ fn conclude(derivation: &Derivation, globals: &Globals) -> Result {
 /// Starts a derivation and shows its progress until it ends. A signal cancels it.
 async fn follow(mut generator: GeneratorClient, request: DeriveRequest) -> Result<Derivation> {
     let interruption = signals::interruption()?;
-    let mut latest = start(&mut generator, &request).await?;
+    let mut latest = start_in_turn(&mut generator, &request, &interruption).await?;
     let mut display = Display::new();
     let cancelling = tokio::spawn(cancel_on(interruption, generator.clone(), latest.id.clone()));
     let mut broken_since: Option<Instant> = None;
@@ -184,7 +186,8 @@ async fn follow(mut generator: GeneratorClient, request: DeriveRequest) -> Resul
             Ok::<_, Status>(())
         };
         let Err(broken) = watching.await else { continue };
-        let may_repeat = status::is_broken_link(&broken) && !request.request_id.is_empty();
+        let will_pass = status::is_broken_link(&broken) || status::retry_hint(&broken).is_some();
+        let may_repeat = will_pass && !request.request_id.is_empty();
         if !may_repeat || broken_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
             return Err(Failure::unable(format!("lost sight of derivation {}: {}", latest.id, broken.message())));
         }
@@ -193,6 +196,29 @@ async fn follow(mut generator: GeneratorClient, request: DeriveRequest) -> Resul
     }
     cancelling.abort();
     ending::refusal(&latest).map_or(Ok(latest), |refusal| Err(refusal.into()))
+}
+
+/// Waits as a server that is overloaded asks. It has recorded nothing, so the request is safe to send again.
+async fn start_in_turn(
+    generator: &mut GeneratorClient,
+    request: &DeriveRequest,
+    interruption: &CancellationToken,
+) -> std::result::Result<Derivation, Status> {
+    let mut refused_since: Option<Instant> = None;
+    loop {
+        let refusal = match start(generator, request).await {
+            Err(status) if refused_since.is_none_or(|since| since.elapsed() < OVERLOAD_PATIENCE) => status,
+            answer => return answer,
+        };
+        let Some(wait) = status::retry_hint(&refusal) else { return Err(refusal) };
+        refused_since.get_or_insert_with(|| {
+            terminal::note(&format!("Waiting, since {}", refusal.message()));
+            Instant::now()
+        });
+        // Callers that were refused together should not come back together.
+        let wait = tokio::time::sleep(wait.mul_f64(1.0 + fastrand::f64() / 2.0));
+        interruption.run_until_cancelled(wait).await.ok_or(refusal)?;
+    }
 }
 
 async fn start(generator: &mut GeneratorClient, request: &DeriveRequest) -> std::result::Result<Derivation, Status> {

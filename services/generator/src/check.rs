@@ -5,24 +5,23 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use preflight_core::verdict::Finding;
 use preflight_proto::v1::{
-    CancelCheckRequest, CheckRequest, CheckResult, Derivation, Outcome, Phase, State, check_response::Update,
+    CancelCheckRequest, CheckRequest, CheckResult, Derivation, Outcome, Phase, State, Usage, check_response::Update,
 };
 use preflight_rpc::{convert, ending, status};
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status};
 
-use crate::Generator;
+use crate::{Generator, tenure::Tenure};
 
-impl Generator {
+/// How much longer the checkers may stay away once one of them has begun, since a run may then be at stake.
+const PATIENCE_WITH_A_RUN: u32 = 10;
+
+impl Tenure {
     /// Publishes progress, and returns the derivation ended.
-    pub(crate) async fn check(
-        &self,
-        request: &CheckRequest,
-        updates: &watch::Sender<Derivation>,
-        cancel: &CancellationToken,
-    ) -> Derivation {
-        let result = self.await_result(request, updates, cancel).await;
+    pub(crate) async fn check(&self, request: &CheckRequest, updates: &watch::Sender<Derivation>) -> Derivation {
+        let (derivation_id, derivation_holder) = (self.id.clone(), self.lease.holder.clone());
+        let request = CheckRequest { derivation_id, derivation_holder, ..request.clone() };
+        let result = self.await_result(&request, updates).await;
         let mut derivation = updates.borrow().clone();
         match result {
             Ok(Some(result)) => conclude(&mut derivation, result),
@@ -40,13 +39,14 @@ impl Generator {
         &self,
         request: &CheckRequest,
         updates: &watch::Sender<Derivation>,
-        cancel: &CancellationToken,
     ) -> Result<Option<CheckResult>, Status> {
-        let backoff = self.backoff();
-        let mut pauses = backoff.build();
+        let (generator, cancel) = (&self.generator, &self.cancel);
+        let patiently = generator.backoff().with_total_delay(Some(generator.config.patience * PATIENCE_WITH_A_RUN));
+        let has_begun = updates.borrow().progress.as_ref().is_some_and(|it| it.phase() > Phase::Checking);
+        let mut pauses = if has_begun { patiently } else { generator.backoff() }.build();
         while !cancel.is_cancelled() {
             // Opening is not interrupted: a cancellation that overtook the request would miss the run.
-            let failure = match self.checker.clone().check(request.clone()).await {
+            let failure = match generator.checker.clone().check(request.clone()).await {
                 Err(status) => status,
                 Ok(mut stream) => loop {
                     let Some(message) = cancel.run_until_cancelled(stream.get_mut().message()).await else {
@@ -55,7 +55,7 @@ impl Generator {
                     match message.map(|message| message.map(|message| message.update)) {
                         Ok(Some(Some(Update::Result(result)))) => return Ok(Some(result)),
                         Ok(Some(Some(Update::Progress(progress)))) => {
-                            pauses = backoff.build();
+                            pauses = patiently.build();
                             updates.send_modify(|derivation| derivation.progress = Some(progress));
                         }
                         Ok(Some(None)) => {}
@@ -64,12 +64,32 @@ impl Generator {
                     }
                 },
             };
-            let pause = pauses.next().filter(|_| status::is_broken_link(&failure)).ok_or(failure)?;
+            let may_pass = status::is_broken_link(&failure) || failure.code() == Code::DeadlineExceeded;
+            let pause = pauses.next().filter(|_| may_pass).ok_or(failure)?;
             cancel.run_until_cancelled(tokio::time::sleep(pause)).await;
         }
         Ok(None)
     }
 
+    /// Ends a derivation as cancelled, once no pod of its own holds chips.
+    pub(crate) async fn release(&self, derivation: &mut Derivation) {
+        let released = self.generator.cancel_runs(&self.id, &self.lease.holder).await;
+        ending::cut_short(derivation, State::Cancelled, ending::cancelled());
+        match released {
+            Ok(Some(Usage { slice_runs, chip_seconds, .. })) => {
+                derivation.usage = Some(Usage { slice_runs, chip_seconds, ..derivation.usage.unwrap_or_default() });
+            }
+            Ok(None) => {}
+            Err(status) => derivation.verdict.get_or_insert_default().findings.push(convert::finding(&Finding::new(
+                "RELEASE_UNCONFIRMED",
+                format!("The checker did not confirm that the chips are released: {}", status.message()),
+                "The run ends by its own deadlines. To end it now, delete its Job in the test namespace.",
+            ))),
+        }
+    }
+}
+
+impl Generator {
     pub(crate) fn backoff(&self) -> ExponentialBuilder {
         ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(50))
@@ -79,22 +99,10 @@ impl Generator {
             .with_jitter()
     }
 
-    /// Ends a derivation as cancelled, once no pod of its own holds chips.
-    pub(crate) async fn release(&self, derivation: &mut Derivation) {
-        let released = self.cancel_runs(&derivation.id).await;
-        ending::cut_short(derivation, State::Cancelled, ending::cancelled());
-        match released {
-            Ok(usage) => derivation.usage = usage.filter(|usage| usage.slice_runs > 0).or(derivation.usage),
-            Err(status) => derivation.verdict.get_or_insert_default().findings.push(convert::finding(&Finding::new(
-                "RELEASE_UNCONFIRMED",
-                format!("The checker did not confirm that the chips are released: {}", status.message()),
-                "The run ends by its own deadlines. To end it now, delete its Job in the test namespace.",
-            ))),
-        }
-    }
-
-    pub(crate) async fn cancel_runs(&self, id: &str) -> Result<Option<preflight_proto::v1::Usage>, Status> {
-        match self.checker.clone().cancel_check(CancelCheckRequest { derivation_id: id.to_owned() }).await {
+    /// With a `holder`, it does nothing once another holds the derivation.
+    pub(crate) async fn cancel_runs(&self, id: &str, holder: &str) -> Result<Option<Usage>, Status> {
+        let request = CancelCheckRequest { derivation_id: id.to_owned(), derivation_holder: holder.to_owned() };
+        match self.checker.clone().cancel_check(request).await {
             Ok(response) => Ok(response.into_inner().usage),
             // A checker with no cluster has run nothing.
             Err(status) if status.code() == Code::FailedPrecondition => Ok(None),
@@ -103,7 +111,7 @@ impl Generator {
     }
 }
 
-fn conclude(derivation: &mut Derivation, result: CheckResult) {
+pub(crate) fn conclude(derivation: &mut Derivation, result: CheckResult) {
     let answers = |verdict: &preflight_proto::v1::Verdict| match verdict.outcome() {
         Outcome::Unspecified => false,
         Outcome::Pass => verdict.level() >= derivation.level(),

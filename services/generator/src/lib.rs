@@ -1,17 +1,20 @@
 //! The generator service: from a production manifest to a verified preflight.
 //!
-//! A request becomes a `plan`, with no effect on anything. It is then recorded in the library under a lease, and
-//! whoever holds that `tenure` hands the candidate to the checker and follows the `check` to its end. A program that no
-//! recipe knows gets its `learned` recipe, or else goes to the `agent`.
+//! A request becomes a `plan`, with no effect on anything. Its `intake` records it in the library: ended if the answer
+//! is known, or else under a lease. Whoever holds that `tenure` hands the candidate to the checker and follows the
+//! `check` to its end, and after a `takeover` that is another generator. A program that no recipe knows gets its
+//! `learned` recipe, or else goes to the `agent`.
 
 mod agent;
 mod check;
 mod details;
+mod intake;
 mod learned;
 mod lookup;
 mod plan;
 mod rules;
 mod service;
+mod takeover;
 mod tenure;
 
 use std::{
@@ -24,8 +27,11 @@ use preflight_agent::Agents;
 use preflight_core::settings::Operator;
 use preflight_proto::v1::{Derivation, Options};
 use preflight_rpc::{CheckerClient, LibraryClient};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+/// How often to look at a derivation that another process holds.
+const POLL: Duration = Duration::from_millis(250);
 
 /// The operator's choices for a generator.
 #[derive(Debug, Clone)]
@@ -40,12 +46,38 @@ pub struct Config {
     pub patience: Duration,
     /// With none, no model is called.
     pub agents: Option<Agents>,
+    /// Who can finish a derivation that this process does not.
+    pub successors: Successors,
+    /// The most derivations under way here. Likewise, the most requests being read.
+    pub max_derivations: usize,
+}
+
+/// Who can finish a generator's derivations. It takes over others' only if they could take over its own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Successors {
+    /// Only a repeat of the request, as for a command, which runs with its user's own credentials.
+    Repeats,
+    /// The next server on this library, after a crash. A server that is stopped cancels its work.
+    Restarts,
+    /// Any replica. A server that is stopped hands its work over.
+    Replicas,
 }
 
 impl Config {
+    /// The usual lease.
+    pub const LEASE: Duration = Duration::from_secs(10);
+
     /// The usual timings.
     pub fn new(operator: Operator, defaults: Options) -> Self {
-        Self { operator, defaults, lease: Duration::from_secs(10), patience: Duration::from_mins(1), agents: None }
+        Self {
+            operator,
+            defaults,
+            lease: Self::LEASE,
+            patience: Duration::from_mins(1),
+            agents: None,
+            successors: Successors::Repeats,
+            max_derivations: 1000,
+        }
     }
 
     fn with_defaults(&self, given: Option<Options>) -> Options {
@@ -64,14 +96,9 @@ impl Config {
         }
     }
 
-    /// How often a holder renews its lease, and so how soon other processes see progress and it sees a cancellation.
+    /// How often a holder saves its progress, and so how soon other processes see that and it sees a cancellation.
     fn heartbeat(&self) -> Duration {
         self.lease / 10
-    }
-
-    /// How often to look at a derivation that another process holds.
-    fn poll(&self) -> Duration {
-        self.lease / 40
     }
 }
 
@@ -83,6 +110,8 @@ pub struct Generator {
     library: LibraryClient,
     active: Arc<Mutex<HashMap<String, Active>>>,
     turns: Arc<agent::Turns>,
+    reading: Arc<Semaphore>,
+    room: Arc<Semaphore>,
     tasks: TaskTracker,
     stopping: CancellationToken,
 }
@@ -97,6 +126,8 @@ impl Generator {
     /// A generator that has candidates checked by `checker`, and keeps its state in `library`.
     pub fn new(config: Config, checker: CheckerClient, library: LibraryClient) -> Self {
         Self {
+            reading: Arc::new(Semaphore::new(config.max_derivations)),
+            room: Arc::new(Semaphore::new(config.max_derivations)),
             config: Arc::new(config),
             checker,
             library,
@@ -107,7 +138,12 @@ impl Generator {
         }
     }
 
-    /// Takes no more work, cancels what it holds, and returns once the chips are released.
+    /// As it was configured.
+    pub fn successors(&self) -> Successors {
+        self.config.successors
+    }
+
+    /// Takes no more work, and returns once what it holds is handed over, or cancelled and its chips released.
     pub async fn shut_down(&self) {
         self.stopping.cancel();
         self.tasks.close();

@@ -9,7 +9,7 @@ use preflight_rpc::{access, ending, status::invalid};
 use tokio::sync::watch;
 use tonic::{Request, Response, Status};
 
-use crate::{Generator, tenure::has_ended};
+use crate::{Generator, POLL, tenure::has_ended};
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -21,7 +21,8 @@ impl GeneratorService for Generator {
         let (_, caller, mut request) = request.into_parts();
         access::vet(&caller, &mut request.options)?;
         let mut updates = self.start(request).await?;
-        let derivation = updates.wait_for(has_ended).await.map_err(|_| lost_track())?.clone();
+        let ended = updates.wait_for(has_ended).await.map(|ended| ended.clone());
+        let derivation = ended.map_err(|_| lost_track(&updates.borrow()))?;
         Ok(Response::new(DeriveResponse { derivation: Some(unless_refused(derivation)?) }))
     }
 
@@ -64,7 +65,7 @@ impl GeneratorService for Generator {
         let derivation = changes.try_fold(Derivation::default(), |_, latest| async { Ok(latest) }).await?;
         // One that broke off may have left its run behind.
         if derivation.state() == State::Failed || ending::was_abandoned(&derivation) {
-            self.cancel_runs(&id).await?;
+            self.cancel_runs(&id, "").await?;
         }
         Ok(Response::new(CancelDerivationResponse { derivation: Some(derivation) }))
     }
@@ -108,7 +109,7 @@ impl Generator {
             return Ok((next, Some(updates)));
         }
         loop {
-            self.stopping.run_until_cancelled(tokio::time::sleep(self.config.poll())).await.ok_or_else(lost_track)?;
+            self.stopping.run_until_cancelled(tokio::time::sleep(POLL)).await.ok_or_else(|| lost_track(shown))?;
             let (next, updates) = self.current(&shown.id).await?;
             if next != *shown {
                 return Ok((next, updates));
@@ -121,6 +122,8 @@ fn unless_refused(derivation: Derivation) -> Result<Derivation, Status> {
     ending::refusal(&derivation).map_or(Ok(derivation), Err)
 }
 
-fn lost_track() -> Status {
-    Status::unavailable("this generator can no longer follow the derivation; ask again with the same request_id")
+fn lost_track(Derivation { id, .. }: &Derivation) -> Status {
+    Status::unavailable(format!(
+        "this generator can no longer follow derivation {id}; watch it, or ask again with the same request_id"
+    ))
 }

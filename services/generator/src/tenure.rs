@@ -1,141 +1,117 @@
-//! Records a derivation, and sees it to its end: as its holder, or by waiting for whoever is.
+//! Sees a recorded derivation to its end: as its holder, or by waiting for whoever is.
+
+use std::time::Duration;
 
 use backon::Retryable;
-use preflight_proto::v1::{
-    Derivation, DeriveRequest, Lease, LoadDerivationRequest, OpenDerivationRequest, Phase, Progress, Record,
-    SaveDerivationRequest, State, Usage, load_derivation_request::Key,
-};
+use preflight_proto::v1::{Derivation, Lease, OpenDerivationRequest, Record, SaveDerivationRequest, State, Work};
 use preflight_rpc::{convert, ending, status};
-use tokio::sync::watch;
+use tokio::{
+    sync::{OwnedSemaphorePermit, watch},
+    time::{Instant, sleep, timeout},
+};
 use tokio_util::sync::CancellationToken;
-use tonic::{Code, Status};
+use tonic::Status;
 use tracing::Instrument;
 use uuid::Uuid;
 
-use crate::{
-    Active, Generator,
-    plan::{self, Plan},
-};
+use crate::{Active, Generator, POLL, Successors, plan::Plan};
 
 pub(crate) fn has_ended(derivation: &Derivation) -> bool {
     derivation.state() != State::Running
 }
 
 impl Generator {
-    /// Returns once the derivation is recorded. That goes on, like the work, if the caller leaves.
-    pub(crate) async fn start(&self, request: DeriveRequest) -> Result<watch::Receiver<Derivation>, Status> {
-        if self.stopping.is_cancelled() {
-            return Err(Status::unavailable("the generator is shutting down"));
-        }
-        let recording = self.tasks.spawn(self.clone().record(request).in_current_span());
-        recording.await.map_err(|error| Status::internal(error.to_string()))?
-    }
-
-    pub(crate) async fn load(&self, key: Key) -> Result<Record, Status> {
-        let response = self.library.clone().load_derivation(LoadDerivationRequest { key: Some(key) }).await?;
-        Ok(response.into_inner().record.unwrap_or_default())
-    }
-
-    async fn record(self, mut request: DeriveRequest) -> Result<watch::Receiver<Derivation>, Status> {
-        let request_digest = plan::normalize(&mut request)?;
-        let key = Some(request.request_id.clone()).filter(|id| !id.is_empty()).map(Key::RequestId);
-        let mut plan = match self.plan(request).await {
-            Ok(plan) => plan,
-            Err(status) => return self.answer_from_history(key, &request_digest, status).await,
-        };
-        plan.derivation = Derivation {
-            id: Uuid::now_v7().to_string(),
-            state: State::Running.into(),
-            usage: Some(Usage::default()),
-            progress: Some(Progress { phase: Phase::Checking.into(), ..Progress::default() }),
-            create_time: Some(convert::now()),
-            ..plan.derivation
-        };
-        let lease = Lease { holder: Uuid::new_v4().to_string(), duration: Some(convert::duration(self.config.lease)) };
-        let cancel = self.stopping.child_token();
-        let updates = watch::Sender::default();
-        let mut tenure = Tenure { generator: self.clone(), plan, request_digest, lease, updates, cancel };
-
-        let record = tenure.open().await?;
-        let recorded = record.derivation.clone().unwrap_or_default();
-        tenure.plan.derivation.id.clone_from(&recorded.id);
-        tenure.plan.derivation.create_time = recorded.create_time;
-        tenure.updates.send_replace(recorded.clone());
-        let updates = tenure.updates.subscribe();
-        if has_ended(&recorded) {
-            return Ok(updates);
-        }
-        let joined = self.updates_of(&recorded.id).filter(|_| !tenure.holds(&record));
-        if let Some(joined) = joined {
-            return Ok(joined);
-        }
-        tenure.enlist(tenure.holds(&record));
-        self.tasks.spawn(tenure.see_through(record).in_current_span());
-        Ok(updates)
-    }
-
-    /// A request that was once accepted keeps its answer, even if the library or the cluster would now refuse it.
-    async fn answer_from_history(
-        &self,
-        key: Option<Key>,
-        request_digest: &str,
-        failure: Status,
-    ) -> Result<watch::Receiver<Derivation>, Status> {
-        let Some(key) = key else { return Err(failure) };
-        let record = self.load(key).await.ok().filter(|record| record.request_digest == request_digest);
-        let derivation = record.and_then(|record| record.derivation).ok_or(failure)?;
-        if has_ended(&derivation) {
-            return Ok(watch::channel(derivation).1);
-        }
-        self.updates_of(&derivation.id)
-            .ok_or_else(|| Status::unavailable("another generator is working on this request; ask again later"))
+    pub(crate) fn new_lease(&self) -> Lease {
+        Lease { holder: Uuid::new_v4().to_string(), duration: Some(convert::duration(self.config.lease)) }
     }
 }
 
-struct Tenure {
-    generator: Generator,
-    plan: Plan,
-    request_digest: String,
-    lease: Lease,
-    updates: watch::Sender<Derivation>,
-    cancel: CancellationToken,
+pub(crate) struct Tenure {
+    pub generator: Generator,
+    pub id: String,
+    /// Its holder fences this tenure's checks and cancellations too.
+    pub lease: Lease,
+    pub updates: watch::Sender<Derivation>,
+    pub cancel: CancellationToken,
+    /// Fires when the work is to be left to other replicas.
+    hand_over: CancellationToken,
+    _room: OwnedSemaphorePermit,
 }
 
 impl Tenure {
+    /// `plan` is this generator's own, if it has had the request.
+    pub(crate) fn begin(
+        generator: &Generator,
+        record: Record,
+        mut plan: Option<Plan>,
+        lease: Lease,
+        room: OwnedSemaphorePermit,
+    ) -> watch::Receiver<Derivation> {
+        let recorded = record.derivation.clone().unwrap_or_default();
+        if let Some(Plan { derivation, .. }) = &mut plan {
+            (derivation.id, derivation.create_time) = (recorded.id.clone(), recorded.create_time);
+            derivation.traceparent.clone_from(&recorded.traceparent);
+        }
+        let (on_stopping, never) = (generator.stopping.child_token(), CancellationToken::new());
+        let (cancel, hand_over) = if generator.config.successors == Successors::Replicas {
+            (never, on_stopping)
+        } else {
+            (on_stopping, never)
+        };
+        let (id, (updates, shown)) = (recorded.id.clone(), watch::channel(recorded));
+        let tenure = Self { generator: generator.clone(), id, lease, updates, cancel, hand_over, _room: room };
+        tenure.enlist(tenure.holds(&record));
+        generator.tasks.spawn(tenure.see_through(record, plan).in_current_span());
+        shown
+    }
+
     fn holds(&self, record: &Record) -> bool {
         record.holder == self.lease.holder && !record.derivation.as_ref().is_none_or(has_ended)
     }
 
     /// Lets calls find this tenure. The holder displaces one that only waits, and never the reverse.
     fn enlist(&self, as_holder: bool) {
-        let (id, mut active) = (&self.plan.derivation.id, self.generator.active());
-        if as_holder || !active.contains_key(id) {
-            active.insert(id.clone(), Active { updates: self.updates.subscribe(), cancel: self.cancel.clone() });
+        let mut active = self.generator.active();
+        if as_holder || !active.contains_key(&self.id) {
+            active.insert(self.id.clone(), Active { updates: self.updates.subscribe(), cancel: self.cancel.clone() });
         }
     }
 
-    async fn open(&self) -> Result<Record, Status> {
-        let request = OpenDerivationRequest {
-            derivation: Some(Derivation { verdict: None, ..self.plan.derivation.clone() }),
-            request_digest: self.request_digest.clone(),
-            lease: Some(self.lease.clone()),
-            source_manifest: self.plan.source_manifest.clone(),
-        };
-        Ok(self.generator.library.clone().open_derivation(request).await?.into_inner().record.unwrap_or_default())
+    fn delist(&self) {
+        let mine = self.updates.subscribe();
+        let mut active = self.generator.active();
+        if active.get(&self.id).is_some_and(|listed| listed.updates.same_channel(&mine)) {
+            active.remove(&self.id);
+        }
     }
 
-    async fn save(&self, derivation: Derivation) -> Result<Record, Status> {
-        let request = SaveDerivationRequest { derivation: Some(derivation), lease: Some(self.lease.clone()) };
-        Ok(self.generator.library.clone().save_derivation(request).await?.into_inner().record.unwrap_or_default())
+    async fn save(&self, derivation: Derivation, lease: Lease, limit: Duration) -> Result<Record, Status> {
+        let request = SaveDerivationRequest { derivation: Some(derivation), lease: Some(lease) };
+        let saved = timeout(limit, self.generator.library.clone().save_derivation(request)).await;
+        let saved = saved.map_err(|_| Status::unavailable("the library did not answer in time"))?;
+        Ok(saved?.into_inner().record.unwrap_or_default())
     }
 
-    async fn see_through(self, mut record: Record) {
+    async fn see_through(self, mut record: Record, mut plan: Option<Plan>) {
+        let (generator, request_digest) = (&self.generator, record.request_digest.clone());
         loop {
             if self.holds(&record) {
+                self.enlist(true);
                 if record.cancel_requested {
                     self.cancel.cancel();
                 }
-                record = self.work().await;
+                // The usage is what an earlier holder spent, which still counts against the agent's budget.
+                self.updates.send_replace(record.derivation.unwrap_or_default());
+                let Some(after) = self.work(record.work.map(|work| (work, record.source_manifest)), &mut plan).await
+                else {
+                    return;
+                };
+                record = after;
+                self.delist();
+                // Whoever took it over will finish it, so only a caller is worth waiting for.
+                if !record.derivation.as_ref().is_some_and(has_ended) && self.updates.is_closed() {
+                    return;
+                }
             }
             let derivation = record.derivation.unwrap_or_default();
             let ended = has_ended(&derivation);
@@ -144,62 +120,105 @@ impl Tenure {
                 return;
             }
             // Opening again takes the derivation over if its holder has died.
-            let next = async {
-                tokio::time::sleep(self.generator.config.poll()).await;
-                (|| self.open()).retry(self.generator.backoff()).when(status::is_broken_link).await
+            let opening = OpenDerivationRequest {
+                derivation: Some(Derivation {
+                    id: self.id.clone(),
+                    state: State::Running.into(),
+                    ..Default::default()
+                }),
+                request_digest: request_digest.clone(),
+                lease: Some(self.lease.clone()),
+                ..Default::default()
             };
-            let Some(Ok(next)) = self.generator.stopping.run_until_cancelled(next).await else { return };
+            let next = async {
+                sleep(POLL).await;
+                (|| generator.open(opening.clone())).retry(generator.backoff()).when(status::is_broken_link).await
+            };
+            let Some(Ok(next)) = generator.stopping.run_until_cancelled(next).await else { return };
             record = next;
         }
     }
 
-    /// Returns the record as it stands once the work has ended, or the lease is lost.
-    async fn work(&self) -> Record {
+    /// Returns the record once the work has ended or the lease is lost, or `None` if it is left to another generator.
+    async fn work(&self, recorded: Option<(Work, String)>, plan: &mut Option<Plan>) -> Option<Record> {
+        let (generator, limit) = (&self.generator, self.generator.config.lease);
         let derivation = tokio::select! {
-            derivation = self.verdict() => derivation,
+            derivation = self.verdict(recorded, plan) => derivation,
             record = self.renew_until_lost() => {
                 // Whoever took over joins the run. One that was given up for dead has nobody to wait for it.
                 if record.derivation.as_ref().is_some_and(ending::was_abandoned) {
-                    self.generator.cancel_runs(&self.plan.derivation.id).await.inspect_err(unreleased).ok();
+                    generator.cancel_runs(&self.id, &self.lease.holder).await.inspect_err(unreleased).ok();
                 }
-                return record;
+                return Some(record);
+            }
+            () = self.hand_over.cancelled() => {
+                let given_up = Lease { duration: Some(convert::duration(Duration::ZERO)), ..self.lease.clone() };
+                let derivation = self.updates.borrow().clone();
+                self.save(derivation, given_up, limit / 2).await.ok();
+                return None;
             }
         };
-        let saving = (|| self.save(derivation.clone())).retry(self.generator.backoff()).when(status::is_broken_link);
-        saving.await.unwrap_or_else(|status| {
-            tracing::warn!("derivation {} has ended, and could not be recorded: {}", derivation.id, status.message());
-            Record { derivation: Some(derivation.clone()), ..Record::default() }
-        })
+        let saving = || self.save(derivation.clone(), self.lease.clone(), generator.config.patience.max(limit));
+        match saving.retry(generator.backoff()).when(status::is_broken_link).await {
+            Ok(record) => Some(record),
+            Err(status) => {
+                tracing::warn!("derivation {} has ended, and could not be recorded: {}", self.id, status.message());
+                // Another replica will end it, and callers must all be told the same.
+                let is_final = generator.config.successors != Successors::Replicas;
+                is_final.then(|| Record { derivation: Some(derivation), ..Record::default() })
+            }
+        }
     }
 
-    async fn verdict(&self) -> Derivation {
-        let mut derivation = self.plan.derivation.clone();
-        if let Some(mut check) = self.plan.check.clone() {
-            check.derivation_id.clone_from(&derivation.id);
-            // The usage is what an earlier holder spent, which still counts against the agent's budget.
+    /// The recorded work goes before this generator's own plan, which may have another candidate.
+    async fn verdict(&self, recorded: Option<(Work, String)>, plan: &mut Option<Plan>) -> Derivation {
+        let mut derivation = self.updates.borrow().clone();
+        if let Some((work, source)) = recorded {
+            match self.generator.resume(work, &source, &derivation).await {
+                Ok(resumed) => *plan = Some(resumed),
+                Err(status) => {
+                    ending::cut_short(&mut derivation, State::Failed, ending::failed(&status));
+                    return derivation;
+                }
+            }
+        }
+        let Some(plan) = plan else {
+            ending::cut_short(&mut derivation, State::Failed, ending::abandoned());
+            return derivation;
+        };
+        derivation = plan.derivation.clone();
+        if let Some(check) = &plan.check {
             self.updates.send_modify(|shown| {
                 *shown = Derivation { progress: shown.progress.take(), usage: shown.usage, ..derivation }
             });
-            derivation = self.generator.check(&check, &self.updates, &self.cancel).await;
+            derivation = self.check(check, &self.updates).await;
         } else {
             ending::close(&mut derivation, State::Succeeded);
         }
-        derivation.verdict.get_or_insert_default().findings.extend_from_slice(&self.plan.notes);
-        if let Some(unknown) = &self.plan.unknown {
-            derivation = Box::pin(self.generator.improve(derivation, unknown, &self.updates, &self.cancel)).await;
+        derivation.verdict.get_or_insert_default().findings.extend_from_slice(&plan.notes);
+        if let Some(unknown) = &plan.unknown {
+            derivation = Box::pin(self.generator.improve(derivation, unknown, self)).await;
         }
         derivation
     }
 
     async fn renew_until_lost(&self) -> Record {
+        let (config, mut shown, mut renewed) = (&self.generator.config, self.updates.subscribe(), Instant::now());
+        let mut limit = config.lease / 2;
         loop {
-            tokio::time::sleep(self.generator.config.heartbeat()).await;
-            let derivation = self.updates.borrow().clone();
-            match self.save(derivation).await {
+            sleep(config.heartbeat()).await;
+            if !shown.has_changed().unwrap_or_default() && renewed.elapsed() < config.lease / 5 {
+                continue;
+            }
+            let derivation = shown.borrow_and_update().clone();
+            let saved = self.save(derivation, self.lease.clone(), limit).await;
+            // One library may have frozen, and the next answer at once. If that is slow too, they all are.
+            limit = if saved.is_ok() { config.lease / 2 } else { config.lease * 2 };
+            match saved {
                 Ok(record) if !self.holds(&record) => return record,
                 Ok(record) if record.cancel_requested => self.cancel.cancel(),
-                Ok(_) => {}
-                Err(status) if status.code() == Code::Unavailable => {}
+                Ok(_) => renewed = Instant::now(),
+                Err(status) if status::is_broken_link(&status) => {}
                 Err(status) => tracing::warn!("cannot renew a lease: {}", status.message()),
             }
         }
@@ -212,10 +231,6 @@ fn unreleased(status: &Status) {
 
 impl Drop for Tenure {
     fn drop(&mut self) {
-        let (id, mine) = (&self.plan.derivation.id, self.updates.subscribe());
-        let mut active = self.generator.active();
-        if active.get(id).is_some_and(|listed| listed.updates.same_channel(&mine)) {
-            active.remove(id);
-        }
+        self.delist();
     }
 }

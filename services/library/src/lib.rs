@@ -1,18 +1,20 @@
 //! The library service: verified preflights, their runs, and derivations.
 
+mod cells;
+mod derivations;
 mod export;
+mod flights;
 mod import;
 mod lease;
 mod recipes;
 mod slots;
 
-use jiff::Timestamp;
 use preflight_proto::v1::{library_service_server::LibraryService, *};
 use preflight_rpc::status::invalid;
-use preflight_store::{self as store, EntryKey, PageRequest, RecipeKey, RecordKey, Revised, Store, entry};
+use preflight_store::{self as store, EntryKey, PageRequest, RecipeKey, RecordKey, Store, entry};
 use tonic::{Request, Response, Status};
 
-use crate::lease::Claim;
+use crate::{derivations::key_of, lease::Claim};
 
 const MAX_QUERY_BYTES: usize = 1024;
 /// Recipes and events are long, and a page must fit in one message.
@@ -36,24 +38,6 @@ impl Library {
     pub async fn probe(&self) -> store::Result<()> {
         self.store.slot(String::new()).await.map(drop)
     }
-
-    /// Applies a rule, which returns `None` to change nothing, and starts again if someone else got there first.
-    async fn amend(&self, key: RecordKey, rule: impl Fn(&Record) -> Option<Record>) -> Result<Record, Status> {
-        loop {
-            let Some(Revised { record, revision }) = self.store.record(key.clone()).await.map_err(failed)? else {
-                let (RecordKey::Id(id) | RecordKey::RequestId(id)) = key;
-                return Err(Status::not_found(format!("there is no derivation {id:.80}")));
-            };
-            let Some(record) = rule(&record) else { return Ok(record) };
-            if self.store.replace_record(Revised { record: record.clone(), revision }).await.map_err(failed)? {
-                return Ok(record);
-            }
-        }
-    }
-
-    async fn load(&self, key: RecordKey) -> Result<Record, Status> {
-        self.amend(key, |record| lease::abandoned(record, Timestamp::now())).await
-    }
 }
 
 #[tonic::async_trait]
@@ -74,9 +58,15 @@ impl LibraryService for Library {
 
     async fn get_entry(&self, request: Request<GetEntryRequest>) -> Reply<GetEntryResponse> {
         let key = request.into_inner().key.ok_or_else(|| lacks("name or fingerprint"))?;
+        // Asked first, since a failure that is recorded after the entry was read would be in neither.
+        let doubt_time = match &key {
+            EntryKey::Fingerprint(fingerprint) => self.doubt(fingerprint).await?,
+            EntryKey::Name(_) => None,
+        };
         let entry = self.store.entry(key.clone()).await.map_err(failed)?;
         let (EntryKey::Name(key) | EntryKey::Fingerprint(key)) = key;
-        Ok(Response::new(GetEntryResponse { entry: Some(entry.ok_or_else(|| no_entry(&key))?) }))
+        let entry = entry.ok_or_else(|| no_entry(&key))?;
+        Ok(Response::new(GetEntryResponse { entry: Some(entry), doubt_time }))
     }
 
     async fn list_entries(&self, request: Request<ListEntriesRequest>) -> Reply<ListEntriesResponse> {
@@ -96,32 +86,19 @@ impl LibraryService for Library {
     }
 
     async fn open_derivation(&self, request: Request<OpenDerivationRequest>) -> Reply<OpenDerivationResponse> {
-        let OpenDerivationRequest { derivation, request_digest, lease, source_manifest } = request.into_inner();
-        let derivation = derivation.filter(|derivation| !derivation.id.is_empty()).ok_or_else(|| lacks("id"))?;
-        let claim = Claim::read(lease).ok_or_else(|| lacks("lease"))?;
-        let offered = Record {
-            derivation: Some(derivation),
-            request_digest: request_digest.clone(),
-            source_manifest,
-            ..Record::default()
-        };
-        let mut record = self.store.insert_record(claim.grant(offered, Timestamp::now())).await.map_err(failed)?.record;
-        if record.request_digest != request_digest {
-            return Err(Status::already_exists("this request_id was already used for another request; use a new one"));
-        }
-        if claim.take_over(&record, Timestamp::now()).is_some() {
-            record = self.amend(key_of(&record), |record| claim.take_over(record, Timestamp::now())).await?;
-        }
-        Ok(Response::new(OpenDerivationResponse { record: Some(record) }))
+        Ok(Response::new(OpenDerivationResponse { record: Some(self.open(request.into_inner()).await?) }))
     }
 
     async fn save_derivation(&self, request: Request<SaveDerivationRequest>) -> Reply<SaveDerivationResponse> {
         let SaveDerivationRequest { derivation, lease } = request.into_inner();
         let derivation = derivation.ok_or_else(|| lacks("derivation"))?;
         let claim = Claim::read(lease).ok_or_else(|| lacks("lease"))?;
-        let key = RecordKey::Id(derivation.id.clone());
-        let record = self.amend(key, |record| claim.save(record, &derivation, Timestamp::now())).await?;
-        Ok(Response::new(SaveDerivationResponse { record: Some(record) }))
+        Ok(Response::new(SaveDerivationResponse { record: Some(self.save(derivation, claim).await?) }))
+    }
+
+    async fn claim_derivation(&self, request: Request<ClaimDerivationRequest>) -> Reply<ClaimDerivationResponse> {
+        let claim = Claim::read(request.into_inner().lease).ok_or_else(|| lacks("lease"))?;
+        Ok(Response::new(ClaimDerivationResponse { record: self.claim(claim).await? }))
     }
 
     async fn load_derivation(&self, request: Request<LoadDerivationRequest>) -> Reply<LoadDerivationResponse> {
@@ -132,9 +109,9 @@ impl LibraryService for Library {
     async fn scan_derivations(&self, request: Request<ScanDerivationsRequest>) -> Reply<ScanDerivationsResponse> {
         let ScanDerivationsRequest { page_size, page_token } = request.into_inner();
         let page = self.store.records(page(page_size, &page_token)?).await.map_err(failed)?;
-        let mut derivations = Vec::new();
+        let (mut derivations, now) = (Vec::new(), self.store.now().await.map_err(failed)?);
         for mut record in page.items {
-            if lease::abandoned(&record, Timestamp::now()).is_some() {
+            if lease::abandoned(&record, now).is_some() {
                 record = store::record::summary(&self.load(key_of(&record)).await?);
             }
             derivations.extend(record.derivation);
@@ -143,8 +120,24 @@ impl LibraryService for Library {
     }
 
     async fn flag_cancellation(&self, request: Request<FlagCancellationRequest>) -> Reply<FlagCancellationResponse> {
-        self.amend(RecordKey::Id(request.into_inner().id), lease::flagged).await?;
+        self.amend(RecordKey::Id(request.into_inner().id), |record, _| lease::flagged(record)).await?;
         Ok(Response::new(FlagCancellationResponse {}))
+    }
+
+    async fn board_flight(&self, request: Request<BoardFlightRequest>) -> Reply<BoardFlightResponse> {
+        Ok(Response::new(BoardFlightResponse { flight: self.board(request.into_inner()).await? }))
+    }
+
+    async fn save_flight(&self, request: Request<SaveFlightRequest>) -> Reply<SaveFlightResponse> {
+        Ok(Response::new(SaveFlightResponse { flight: Some(self.report(request.into_inner()).await?) }))
+    }
+
+    async fn leave_flights(&self, request: Request<LeaveFlightsRequest>) -> Reply<LeaveFlightsResponse> {
+        Ok(Response::new(LeaveFlightsResponse { flights: self.leave(request.into_inner()).await? }))
+    }
+
+    async fn claim_chips(&self, request: Request<ClaimChipsRequest>) -> Reply<ClaimChipsResponse> {
+        self.queue(request.into_inner()).await.map(Response::new)
     }
 
     async fn get_recipe(&self, request: Request<GetRecipeRequest>) -> Reply<GetRecipeResponse> {
@@ -234,10 +227,6 @@ impl LibraryService for Library {
     async fn swap_slot(&self, request: Request<SwapSlotRequest>) -> Reply<SwapSlotResponse> {
         self.swap_controller_slot(request.into_inner()).await.map(Response::new)
     }
-}
-
-fn key_of(record: &Record) -> RecordKey {
-    RecordKey::Id(record.derivation.as_ref().map(|derivation| derivation.id.clone()).unwrap_or_default())
 }
 
 fn page(size: i32, token: &str) -> Result<PageRequest, Status> {

@@ -39,7 +39,10 @@ pub async fn connect(globals: &Globals) -> std::result::Result<Option<(Client, C
 
 pub async fn examine(client: &Client, operator: &Operator, globals: &Globals) -> [Check; 3] {
     let library = Services::default().into_channel().library();
-    let checker = wiring::new_checker(globals, operator.clone(), Some(client.clone()), library, None);
+    let checker = preflight_checker::Checker::new(
+        wiring::checker_config(globals, operator.clone(), Some(client.clone()), None),
+        library,
+    );
     [
         namespace(client, operator).await,
         rights(client, &operator.namespace).await,

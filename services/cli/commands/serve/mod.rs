@@ -6,6 +6,7 @@ mod roles;
 use std::{process::ExitCode, time::Duration};
 
 use preflight_checker::Checker;
+use preflight_generator::Generator;
 use tokio_util::sync::CancellationToken;
 
 use self::{
@@ -17,12 +18,13 @@ use crate::{
     controller::ControllerFlags,
     failure::{Failure, Result},
     flags::{Globals, ReuseFlags, RuleFlags, TimeoutFlags},
+    replicas::{self, ReplicaFlags},
     signals,
     telemetry::TelemetryFlags,
     terminal, wiring,
 };
 
-/// How long callers get to read their last answers once the chips are released.
+/// How long callers get to read their last answers once the server has drained.
 const LINGER: Duration = Duration::from_secs(3);
 
 #[derive(Debug, clap::Args)]
@@ -41,6 +43,8 @@ pub struct Args {
     agents: AgentFlags,
     #[command(flatten)]
     controller: ControllerFlags,
+    #[command(flatten)]
+    replicas: ReplicaFlags,
     #[command(flatten)]
     pub telemetry: TelemetryFlags,
 }
@@ -61,7 +65,8 @@ pub async fn run(args: &Args, globals: &Globals) -> Result {
     }
     let server = door.open(&here)?;
     let health = server.health();
-    checker.inspect(Checker::start_sweeping);
+    checker.iter().for_each(Checker::start_sweeping);
+    generator.iter().for_each(Generator::start_taking_over);
 
     let drained = CancellationToken::new();
     let draining = async {
@@ -71,10 +76,7 @@ pub async fn run(args: &Args, globals: &Globals) -> Result {
             None => interruption.cancelled().await,
         }
         health.drain().await;
-        if let Some(generator) = generator {
-            terminal::note("Stopping: cancelling the derivations under way, and releasing their chips.");
-            generator.shut_down().await;
-        }
+        replicas::drain(generator, checker).await;
         drained.cancel();
         tokio::time::sleep(LINGER).await;
     };

@@ -126,7 +126,8 @@ pub async fn assemble(args: &Args, globals: &Globals, here: &[Role], door: &Door
     }
     if runs(Role::Checker) {
         let (cluster, library) = (globals.cluster.client().await?, ways.to(Role::Library)?.library());
-        let service = wiring::new_checker(globals, operator.clone(), cluster, library, agents.clone());
+        let config = wiring::checker_config(globals, operator.clone(), cluster, agents.clone());
+        let service = Checker::new(args.replicas.checker(config), library);
         public = public.checker(checker.insert(service).clone());
         ways.add(Role::Checker, &public);
     }
@@ -134,6 +135,7 @@ pub async fn assemble(args: &Args, globals: &Globals, here: &[Role], door: &Door
         let (to_checker, to_library) = (ways.to(Role::Checker)?, ways.to(Role::Library)?);
         let config =
             preflight_generator::Config { agents, ..preflight_generator::Config::new(operator.clone(), defaults) };
+        let config = args.replicas.generator(config, !runs(Role::Library) || globals.store.is_redis());
         let service = Generator::new(config, to_checker.checker(), to_library.library());
         public = public.generator(generator.insert(service).clone());
         ways.add(Role::Generator, &public);

@@ -104,6 +104,8 @@ causes! {
         "The run may take only an idle slice, and there is none", "Run again later.";
     GaveWay "GAVE_WAY" Inconclusive(Some(Capacity)), Own,
         "The run gave its slice up to other work", "Run again later.";
+    ChipCap "CHIP_CAP" Inconclusive(Some(Capacity)), Own,
+        "Preflight's cap on chips in flight left no room", "Run again later, or raise --max-chips or --queue-timeout.";
     QueueTimeout "QUEUE_TIMEOUT" Inconclusive(Some(Capacity)), Own,
         "No chips came free in time", "Run again later, or raise --queue-timeout.";
     PartialGang "PARTIAL_GANG" Inconclusive(Some(Capacity)), Own,
@@ -143,6 +145,8 @@ causes! {
         "The node was lost", "Run again once the pool is whole.";
     RunDeleted "RUN_DELETED" Inconclusive(Some(Capacity)), Own,
         "Something else deleted the run's pods", "Find out what deleted them, then run again.";
+    RunLost "RUN_LOST" Inconclusive(None), Own,
+        "The run's checker went away, and its objects were gone when another came", "Run again.";
 
     // Hardware.
     HardwareFault "HARDWARE_FAULT" Fail(Cluster), Hardware,

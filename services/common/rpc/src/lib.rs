@@ -12,6 +12,7 @@
 
 pub mod access;
 mod auth;
+mod balance;
 mod channel;
 pub mod convert;
 mod deadline;

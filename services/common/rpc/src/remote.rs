@@ -1,12 +1,12 @@
 //! Channels over the network.
 
-use std::{error::Error, net::IpAddr, time::Duration};
+use std::{net::IpAddr, time::Duration};
 
 use http::Uri;
-use tonic::{Status, transport::Endpoint};
+use tonic::transport::Endpoint;
 use tower::ServiceExt;
 
-use crate::{Authority, Channel, Request, Token, channel::Transport, status, tls};
+use crate::{Authority, Channel, Request, Token, balance, channel::Transport, status, tls};
 
 /// How a client proves itself, and whom it trusts.
 #[derive(Debug, Clone)]
@@ -34,40 +34,40 @@ pub enum AddressError {
 }
 
 impl Channel {
-    /// A channel that connects when first used, and again when the connection breaks.
+    /// A channel to every address of these URLs, which commas separate. It connects when first used, and again when a
+    /// connection breaks.
     ///
     /// A bare `HOST:PORT` means TLS unless the host is this machine.
-    pub fn remote(url: &str, credentials: &Credentials) -> Result<Self, AddressError> {
-        let uri = resolve(url, credentials.allow_plaintext)?;
-        let mut endpoint = Endpoint::from(uri.clone())
-            .connect_timeout(Duration::from_secs(5))
-            .http2_keep_alive_interval(Duration::from_secs(10))
-            .keep_alive_timeout(Duration::from_secs(20));
-        if uri.scheme_str() == Some("https") {
-            endpoint = tls::secure(endpoint, credentials.authority.as_ref(), uri.host().unwrap_or_default())?;
-        }
+    pub fn remote(urls: &str, credentials: &Credentials) -> Result<Self, AddressError> {
+        let endpoints = urls.split(',').map(|url| endpoint(url.trim(), credentials)).collect::<Result<_, _>>()?;
         let token = credentials.token.clone();
-        let url = url.to_owned();
-        let transport = endpoint
-            .connect_lazy()
-            .map_request(move |mut request: Request| {
-                token.present(&mut request);
-                request
-            })
-            .map_err(move |error: tonic::transport::Error| unreachable(&url, &error));
+        let transport = balance::over(endpoints).map_request(move |mut request: Request| {
+            token.present(&mut request);
+            request
+        });
         Ok(Self::over(Transport::new(transport)))
     }
 }
 
-fn unreachable(url: &str, error: &(dyn Error + 'static)) -> Status {
-    Status::unavailable(format!("cannot reach {url}: {}", status::root_cause(error)))
+fn endpoint(url: &str, credentials: &Credentials) -> Result<Endpoint, AddressError> {
+    let uri = resolve(url, credentials.allow_plaintext)?;
+    let mut endpoint = Endpoint::from(uri.clone())
+        .connect_timeout(Duration::from_secs(5))
+        .http2_keep_alive_interval(Duration::from_secs(5))
+        .keep_alive_timeout(Duration::from_secs(10));
+    if uri.scheme_str() == Some("https") {
+        endpoint = tls::secure(endpoint, credentials.authority.as_ref(), uri.host().unwrap_or_default())?;
+    }
+    Ok(endpoint)
 }
 
-/// Whether a URL, or `HOST:PORT`, names this machine.
-pub fn is_local(url: &str) -> bool {
-    url.parse::<Uri>().is_ok_and(|uri| {
-        let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-        host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+/// Whether a URL or `HOST:PORT`, or each in a list of them, names this machine.
+pub fn is_local(urls: &str) -> bool {
+    urls.split(',').all(|url| {
+        url.trim().parse::<Uri>().is_ok_and(|uri| {
+            let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+            host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+        })
     })
 }
 

@@ -1,6 +1,6 @@
 //! Tells refused input from everything else that can go wrong with a call.
 
-use std::{collections::HashMap, error::Error};
+use std::{collections::HashMap, error::Error, time::Duration};
 
 use preflight_core::Refusal;
 use tonic::{Code, Status};
@@ -32,6 +32,17 @@ pub fn refusal(status: &Status) -> Option<Refusal> {
         message: status.message().to_owned(),
         wants_pools: status.get_details_error_info().is_some_and(|info| info.reason == WANTS_POOLS),
     })
+}
+
+/// `RESOURCE_EXHAUSTED`, with how long to wait before asking again.
+pub fn overloaded(message: String, wait: Duration) -> Status {
+    Status::with_error_details(Code::ResourceExhausted, message, ErrorDetails::with_retry_info(Some(wait)))
+}
+
+/// How long to wait, if a service has refused a call only because it is overloaded. At most a minute.
+pub fn retry_hint(status: &Status) -> Option<Duration> {
+    let hint = status.get_details_retry_info().filter(|_| status.code() == Code::ResourceExhausted)?.retry_delay?;
+    Some(hint.clamp(Duration::from_millis(100), Duration::from_mins(1)))
 }
 
 /// Whether a call or stream broke on the way, so that asking again may work.

@@ -93,7 +93,8 @@ fn take_bulk(record: &mut Record) -> Record {
         ..Preflight::default()
     });
     let derivation = Some(Derivation { preflight, ..Derivation::default() });
-    Record { derivation, source_manifest: mem::take(&mut record.source_manifest), ..Record::default() }
+    let (source_manifest, work) = (mem::take(&mut record.source_manifest), record.work.take());
+    Record { derivation, source_manifest, work, ..Record::default() }
 }
 
 /// Puts the two parts of a [`Row`] together again.

@@ -107,7 +107,6 @@ impl Work<'_> {
     /// Follows a check to its end, and books it.
     pub(super) async fn check(&self, derivation: Derivation, request: CheckRequest, recipe: &str) -> Derivation {
         let request = CheckRequest {
-            derivation_id: derivation.id.clone(),
             attempt: attempt(recipe),
             allowance: Some(accounts::allowance(self.budget.remaining())),
             ..request
@@ -120,7 +119,7 @@ impl Work<'_> {
                 self.updates.send_modify(|shown| (shown.progress, shown.preflight) = (progress, preflight));
             }
         };
-        let checking = async move { self.generator.check(&request, &own, self.cancel).await };
+        let checking = async move { self.tenure.check(&request, &own).await };
         let (mut checked, ()) = tokio::join!(checking, shown);
         checked.verdict.iter_mut().for_each(|verdict| fault::assign_blame(verdict, recipe));
         self.book(checked.clone(), recipe);

@@ -12,9 +12,10 @@ mod turns;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use jiff::Timestamp;
 use preflight_agent::{Agents, Journal, Measured, Workbench, accounts, show};
 use preflight_core::{mask::mask, verdict::Finding};
-use preflight_model::{Agent, Budget, Event, Observer, Spent, Stop};
+use preflight_model::{Agent, Budget, Event, Limits, Observer, Spent, Stop};
 use preflight_prompts::Facts;
 use preflight_proto::v1::{self, Derivation, Level, Phase, Progress, State};
 use preflight_rpc::{convert, ending};
@@ -27,6 +28,7 @@ use self::handoff::{Handoff, passed};
 use crate::{
     Generator,
     learned::{self, Unknown, needs_recipe},
+    tenure::Tenure,
 };
 
 /// Enough to leave a note and sign off.
@@ -52,7 +54,7 @@ struct Work<'a> {
     journal: Journal,
     ledger: Mutex<Ledger>,
     updates: &'a watch::Sender<Derivation>,
-    cancel: &'a CancellationToken,
+    tenure: &'a Tenure,
     /// Ends the conversation, and not the derivation.
     hush: CancellationToken,
 }
@@ -68,31 +70,35 @@ struct Ledger {
     replies_since_pass: u32,
 }
 
+/// Whether no better recipe could change what the rules or a learned recipe came to. The latter gets its blame.
+pub(crate) fn stands(first: &mut Derivation, unknown: &Unknown) -> bool {
+    let Some(recipe) = unknown.learned.as_ref().filter(|_| !needs_recipe(first)) else { return false };
+    let verdict = first.verdict.get_or_insert_default();
+    fault::assign_blame(verdict, &recipe.text);
+    let is_the_recipes = fault::is_the_recipes(verdict);
+    verdict.findings.extend(is_the_recipes.then(|| convert::finding(&learned::failed(&recipe.name))));
+    !is_the_recipes
+}
+
 impl Generator {
-    /// Takes what the rules or a learned recipe came to, and asks the agent if a better recipe could change that.
-    pub(crate) async fn improve(
-        &self,
-        mut first: Derivation,
-        unknown: &Unknown,
-        updates: &watch::Sender<Derivation>,
-        cancel: &CancellationToken,
-    ) -> Derivation {
-        let applied = unknown.learned.as_ref().filter(|_| !needs_recipe(&first));
-        if let Some(recipe) = applied {
-            let verdict = first.verdict.get_or_insert_default();
-            fault::assign_blame(verdict, &recipe.text);
-            if !fault::is_the_recipes(verdict) {
-                return first;
-            }
-            verdict.findings.push(convert::finding(&learned::failed(&recipe.name)));
-        }
+    /// The agents, if there are any and the request allows a model.
+    pub(crate) fn agents_for(&self, unknown: &Unknown) -> Option<&Agents> {
         let no_model = unknown.request.options.as_ref().is_some_and(|options| options.no_model || options.reuse_only);
-        let Some(agents) = self.config.agents.as_ref().filter(|_| !no_model) else { return first };
+        self.config.agents.as_ref().filter(|_| !no_model)
+    }
+
+    /// Takes what the rules or a learned recipe came to, and asks the agent if a better recipe could change that.
+    pub(crate) async fn improve(&self, mut first: Derivation, unknown: &Unknown, tenure: &Tenure) -> Derivation {
+        if stands(&mut first, unknown) {
+            return first;
+        }
+        let applied = unknown.learned.as_ref().filter(|_| !needs_recipe(&first));
+        let Some(agents) = self.agents_for(unknown) else { return first };
 
         // What a holder that died had spent is spent.
-        let earlier = updates.borrow().usage.unwrap_or_default();
-        let turn = cancel.run_until_cancelled(self.turns.take(&unknown.request)).await;
-        let mut work = Work::new(self, agents, unknown, &first, updates, cancel);
+        let earlier = tenure.updates.borrow().usage.unwrap_or_default();
+        let turn = tenure.cancel.run_until_cancelled(self.turns.take(&unknown.request)).await;
+        let mut work = Work::new(tenure, agents, unknown, &first);
         work.budget.add(accounts::spending(earlier));
         if let Some(recipe) = applied {
             work.book(first.clone(), &recipe.text);
@@ -120,14 +126,12 @@ fn summary(verdict: &v1::Verdict) -> String {
 }
 
 impl<'a> Work<'a> {
-    fn new(
-        generator: &'a Generator,
-        agents: &Agents,
-        unknown: &Unknown,
-        first: &Derivation,
-        updates: &'a watch::Sender<Derivation>,
-        cancel: &'a CancellationToken,
-    ) -> Self {
+    fn new(tenure: &'a Tenure, agents: &Agents, unknown: &Unknown, first: &Derivation) -> Self {
+        let Tenure { generator, updates, cancel, .. } = tenure;
+        // The clock runs from the request, whoever has held it since.
+        let began = first.create_time.and_then(convert::from_timestamp);
+        let age = began.and_then(|began| Timestamp::now().duration_since(began).try_into().ok()).unwrap_or_default();
+        let limits = Limits { wallclock: agents.limits.wallclock.saturating_sub(age), ..agents.limits };
         let blank = Derivation {
             state: State::Running.into(),
             preflight: None,
@@ -137,18 +141,18 @@ impl<'a> Work<'a> {
             stored_name: String::new(),
             ..first.clone()
         };
-        updates.send_replace(blank.clone());
+        updates.send_modify(|shown| *shown = Derivation { usage: shown.usage, ..blank.clone() });
         let (library, derivation_id) = (generator.library.clone(), first.id.clone());
         Self {
             generator,
             unknown: unknown.clone(),
             blank,
             steps: unknown.request.options.as_ref().map_or(1, |options| options.steps.max(1)),
-            budget: Budget::new(agents.limits),
+            budget: Budget::new(limits),
             journal: Journal { library, derivation_id, agent: v1::Agent::Generator },
             ledger: Mutex::default(),
             updates,
-            cancel,
+            tenure,
             hush: cancel.child_token(),
         }
     }
@@ -214,7 +218,7 @@ impl<'a> Work<'a> {
         if matches!(ended, Err(Stop::Cancelled | Stop::Budget(Spent::Wallclock))) {
             // A check may have been under way.
             derivation = Derivation { usage: None, ..self.updates.borrow().clone() };
-            self.generator.release(&mut derivation).await;
+            self.tenure.release(&mut derivation).await;
             let runs = derivation.usage.unwrap_or_default();
             usage.slice_runs = usage.slice_runs.max(runs.slice_runs);
             usage.chip_seconds = usage.chip_seconds.max(runs.chip_seconds);

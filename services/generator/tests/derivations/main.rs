@@ -1,5 +1,6 @@
 //! The life of a derivation, with links that break and processes that die.
 
+mod replicas;
 mod rig;
 
 use futures::future::try_join_all;

@@ -19,6 +19,11 @@ use tonic::{Request, Response, Status};
 pub const JOB: &str = include_str!("job.yaml");
 pub const LONG_LEASE: Duration = Duration::from_secs(20);
 
+fn passed(level: Level) -> CheckResult {
+    let verdict = Verdict { outcome: Outcome::Pass.into(), level: level.into(), ..Default::default() };
+    CheckResult { verdict: Some(verdict), ..Default::default() }
+}
+
 /// One call of `Check`. Dropping it ends the stream.
 pub struct Call {
     pub request: CheckRequest,
@@ -35,8 +40,7 @@ impl Call {
     }
 
     pub fn pass(self, level: Level) {
-        let verdict = Verdict { outcome: Outcome::Pass.into(), level: level.into(), ..Default::default() };
-        self.send(Update::Result(CheckResult { verdict: Some(verdict), ..Default::default() }));
+        self.send(Update::Result(passed(level)));
     }
 
     pub fn fail(self, status: Status) {
@@ -59,6 +63,12 @@ impl CheckerService for Checker {
         let (stream, updates) = mpsc::unbounded_channel();
         self.calls.send(Call { request: request.into_inner(), stream }).ok();
         Ok(Response::new(updates.into()))
+    }
+
+    /// Knows the answer at the static level alone.
+    async fn recall(&self, request: Request<RecallRequest>) -> Result<Response<RecallResponse>, Status> {
+        let is_static = request.into_inner().check.unwrap().level() == Level::Static;
+        Ok(Response::new(RecallResponse { result: is_static.then(|| passed(Level::Static)) }))
     }
 
     async fn cancel_check(
@@ -102,10 +112,16 @@ impl Rig {
 
     /// Each generator has its own connection to the store, as another process would.
     pub fn generator(&self, lease: Duration) -> GeneratorClient {
-        let patience = Duration::from_secs(1);
-        let config = Config { lease, patience, ..Config::new(Operator::default(), Options::default()) };
+        self.configured(|config| config.lease = lease).1
+    }
+
+    pub fn configured(&self, change: impl FnOnce(&mut Config)) -> (Generator, GeneratorClient) {
+        let mut config =
+            Config { patience: Duration::from_secs(1), ..Config::new(Operator::default(), Options::default()) };
+        change(&mut config);
         let checker = Services::default().checker(self.checker.clone()).into_channel().checker();
-        Services::default().generator(Generator::new(config, checker, self.library())).into_channel().generator()
+        let generator = Generator::new(config, checker, self.library());
+        (generator.clone(), Services::default().generator(generator).into_channel().generator())
     }
 
     pub async fn call(&mut self) -> Call {

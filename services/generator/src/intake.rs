@@ -1,0 +1,140 @@
+//! Records a request before it is acknowledged: ended if its answer is known, or else with a tenure to see it through.
+
+use std::time::Duration;
+
+use preflight_proto::v1::{
+    Derivation, DeriveRequest, LoadDerivationRequest, OpenDerivationRequest, Phase, Progress, RecallRequest, Record,
+    State, Usage, load_derivation_request::Key,
+};
+use preflight_rpc::{convert, ending, status};
+use tokio::sync::watch;
+use tonic::Status;
+use tracing::Instrument;
+use uuid::Uuid;
+
+use crate::{
+    Generator, Successors, agent, check,
+    plan::{self, Plan},
+    tenure::{Tenure, has_ended},
+};
+
+/// Past this, a checker that has not said whether it knows the answer is asked for a whole check.
+const RECALL_LIMIT: Duration = Duration::from_secs(5);
+
+type Updates = watch::Receiver<Derivation>;
+
+impl Generator {
+    /// Returns once the derivation is recorded. That goes on, like the work, if the caller leaves.
+    pub(crate) async fn start(&self, request: DeriveRequest) -> Result<Updates, Status> {
+        if self.stopping.is_cancelled() {
+            return Err(Status::unavailable("the generator is shutting down"));
+        }
+        let reading = self.reading.clone().try_acquire_owned().map_err(|_| self.overloaded(Duration::from_secs(1)))?;
+        let generator = self.clone();
+        let recording = async move {
+            let _reading = reading;
+            generator.record(request).await
+        };
+        self.tasks.spawn(recording.in_current_span()).await.map_err(|error| Status::internal(error.to_string()))?
+    }
+
+    pub(crate) async fn load(&self, key: Key) -> Result<Record, Status> {
+        let response = self.library.clone().load_derivation(LoadDerivationRequest { key: Some(key) }).await?;
+        Ok(response.into_inner().record.unwrap_or_default())
+    }
+
+    pub(crate) async fn open(&self, request: OpenDerivationRequest) -> Result<Record, Status> {
+        Ok(self.library.clone().open_derivation(request).await?.into_inner().record.unwrap_or_default())
+    }
+
+    fn overloaded(&self, wait: Duration) -> Status {
+        let most = self.config.max_derivations;
+        status::overloaded(format!("this generator is at its limit of {most} derivations (--max-derivations)"), wait)
+    }
+
+    async fn record(&self, mut request: DeriveRequest) -> Result<Updates, Status> {
+        let request_digest = plan::normalize(&mut request)?;
+        let key = Some(request.request_id.clone()).filter(|id| !id.is_empty()).map(Key::RequestId);
+        let mut plan = match self.plan(request).await {
+            Ok(plan) => plan,
+            Err(status) => return self.answer_from_history(key, &request_digest, status).await,
+        };
+        plan.derivation = Derivation {
+            id: Uuid::now_v7().to_string(),
+            state: State::Running.into(),
+            usage: Some(Usage::default()),
+            progress: Some(Progress { phase: Phase::Checking.into(), ..Progress::default() }),
+            create_time: Some(convert::now()),
+            ..plan.derivation
+        };
+        let opening = OpenDerivationRequest {
+            request_digest: request_digest.clone(),
+            source_manifest: plan.source_manifest.clone(),
+            ..Default::default()
+        };
+        if let Some(ended) = self.known_answer(&plan).await {
+            let record = self.open(OpenDerivationRequest { derivation: Some(ended), ..opening.clone() }).await?;
+            // Otherwise this is a repeat of a request that is still under way.
+            if let Some(derivation) = record.derivation.filter(has_ended) {
+                return Ok(watch::channel(derivation).1);
+            }
+        }
+
+        let Ok(room) = self.room.clone().try_acquire_owned() else {
+            return self.answer_from_history(key, &request_digest, self.overloaded(Duration::from_secs(5))).await;
+        };
+        let lease = self.new_lease();
+        let opening = OpenDerivationRequest {
+            derivation: Some(Derivation { verdict: None, ..plan.derivation.clone() }),
+            lease: Some(lease.clone()),
+            work: if self.config.successors == Successors::Repeats { None } else { plan.work() },
+            ..opening
+        };
+        let record = self.open(opening).await?;
+        let recorded = record.derivation.clone().unwrap_or_default();
+        if has_ended(&recorded) {
+            return Ok(watch::channel(recorded).1);
+        }
+        let joined = self.updates_of(&recorded.id).filter(|_| record.holder != lease.holder);
+        Ok(joined.unwrap_or_else(|| Tenure::begin(self, record, Some(plan), lease, room)))
+    }
+
+    /// The derivation ended, if that takes neither the cluster nor a model.
+    async fn known_answer(&self, plan: &Plan) -> Option<Derivation> {
+        let result = match plan.check.clone() {
+            None => None,
+            check => {
+                let mut checker = self.checker.clone();
+                let answer = tokio::time::timeout(RECALL_LIMIT, checker.recall(RecallRequest { check })).await;
+                Some(answer.ok()?.ok()?.into_inner().result?)
+            }
+        };
+        let mut derivation = plan.derivation.clone();
+        match result {
+            Some(result) => check::conclude(&mut derivation, result),
+            None => ending::close(&mut derivation, State::Succeeded),
+        }
+        derivation.verdict.get_or_insert_default().findings.extend_from_slice(&plan.notes);
+        let wants_agent = |unknown| !agent::stands(&mut derivation, unknown) && self.agents_for(unknown).is_some();
+        (!plan.unknown.as_ref().is_some_and(wants_agent)).then_some(derivation)
+    }
+
+    /// A request that was once accepted keeps its answer, even if it would now be refused.
+    async fn answer_from_history(
+        &self,
+        key: Option<Key>,
+        request_digest: &str,
+        failure: Status,
+    ) -> Result<Updates, Status> {
+        let Some(key) = key else { return Err(failure) };
+        let record = self.load(key).await.ok().filter(|record| record.request_digest == request_digest);
+        let Some(derivation) = record.and_then(|record| record.derivation) else { return Err(failure) };
+        if has_ended(&derivation) {
+            return Ok(watch::channel(derivation).1);
+        }
+        self.updates_of(&derivation.id).ok_or_else(|| match status::retry_hint(&failure) {
+            Some(_) => failure,
+            None => Status::unavailable("another generator is working on this request; ask again later"),
+        })
+    }
+}
