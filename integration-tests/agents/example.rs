@@ -7,7 +7,7 @@ use serde_json::json;
 use super::*;
 use crate::support::repository;
 
-fn with_transcripts(preflight: &Preflight) -> Preflight {
+pub(super) fn with_transcripts(preflight: &Preflight) -> Preflight {
     (preflight.clone())
         .env("PREFLIGHT_GENERATOR_SCRIPT", repository("testdata/agents/generator.jsonl"))
         .env("PREFLIGHT_CHECKER_SCRIPT", repository("testdata/agents/checker.jsonl"))

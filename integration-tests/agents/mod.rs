@@ -1,5 +1,6 @@
 //! The generator and checker agents, through the real binary.
 
+mod benchmarks;
 mod budgets;
 mod example;
 mod learned;

@@ -1,13 +1,14 @@
-//! Prints how long a static derivation takes as a whole process, beside kubectl's simplest edit of the same file.
+//! Prints how long a derivation takes that needs no chips: as a whole process, and through `Derive`.
 
 use std::{
     process::{Command, Stdio},
     time::{Duration, Instant},
 };
 
-use preflight_testbed::tools;
+use preflight_testbed::{redis::Redis, tools};
 
-use crate::support::{Preflight, testdata};
+use super::*;
+use crate::support::{Preflight, Server, example, setting, testdata};
 
 const ROUNDS: usize = 21;
 
@@ -17,15 +18,20 @@ fn time(mut command: Command) -> Duration {
     began.elapsed()
 }
 
-#[test]
-#[ignore = "slow"]
-fn static_derivation_against_kubectl() {
-    let preflight = Preflight::new();
+/// A usual manifest, and one of 1 MB.
+fn small_and_large() -> [String; 2] {
     let sample = testdata("maxtext-jobset.yaml");
     let variable = |index| format!("                    - {{name: SETTING_{index}, value: {}}}\n", "x".repeat(480));
     let env =
         format!("                  env:\n{}                  resources:", String::from_iter((0..1900).map(variable)));
-    for manifest in [sample.clone(), sample.replace("                  resources:", &env)] {
+    [sample.clone(), sample.replace("                  resources:", &env)]
+}
+
+#[test]
+#[ignore = "slow"]
+fn static_derivation_against_kubectl() {
+    let preflight = Preflight::new();
+    for manifest in small_and_large() {
         let file = preflight.file("job.yaml", &manifest);
         let (mut ours, mut theirs) = (Vec::new(), Vec::new());
         for _ in 0..ROUNDS {
@@ -37,11 +43,71 @@ fn static_derivation_against_kubectl() {
             theirs.push(time(kubectl));
             ours.push(time(preflight.command(&["derive", &file, "-o", "yaml"])));
         }
-        let [ours, theirs] = [ours, theirs].map(|mut times| *times.select_nth_unstable(ROUNDS / 2).1);
+        let [ours, theirs] = [ours, theirs].map(median);
         println!(
             "{} bytes: derive {ours:.1?}, kubectl {theirs:.1?}, {:.2}x",
             manifest.len(),
             theirs.div_duration_f64(ours)
         );
+    }
+}
+
+#[test]
+#[ignore = "slow"]
+fn other_commands_on_a_small_and_a_large_manifest() {
+    let preflight = Preflight::new();
+    for manifest in small_and_large() {
+        let (file, derivation) = (preflight.file("job.yaml", &manifest), preflight.derive(&manifest, &[]).derivation());
+        let edited = preflight.file("edited.yaml", format!("# Edited.\n{}", derivation.preflight.unwrap().manifest));
+        for (name, arguments) in [
+            ("check", &[&edited, "--source", &file][..]),
+            ("lookup", &[&file]),
+            ("derivations show", &[&derivation.id]),
+            ("derivations report", &[&derivation.id]),
+        ] {
+            let arguments: Vec<_> = name.split(' ').chain(arguments.iter().copied()).collect();
+            let median = median((0..ROUNDS).map(|_| time(preflight.command(&arguments))).collect());
+            println!("{} bytes: {name} {median:.1?}", manifest.len());
+        }
+    }
+}
+
+fn median(mut times: Vec<Duration>) -> Duration {
+    *times.select_nth_unstable(ROUNDS / 2).1
+}
+
+fn load(server: &Server, manifest: &str, level: &str, calls: usize, callers: usize) -> String {
+    let user = Preflight::new();
+    let (file, counts) = (user.file("job.yaml", manifest), [calls, callers].map(|count| count.to_string()));
+    let output = example("load").args([&server.url(), &server.token_file, &file, level]).args(counts).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+}
+
+/// The callers, the server and Redis share the machine.
+#[test]
+#[ignore = "slow"]
+fn derive_calls_a_second() {
+    let calls = setting("BENCH_CALLS", 100);
+    let (cluster, redis) = (cluster_with("16x16"), Redis::start());
+    let [usual, large] = small_and_large();
+    let distinct = usual.replace("steps=", "learning_rate={call}e-9 steps=");
+    assert_ne!(distinct, usual);
+    for (store, flags) in [("SQLite", vec![]), ("Redis", vec!["--redis-url", &redis.url()])] {
+        let server = Preflight::new().on(&cluster).serve(&flags);
+        println!("{store}, idle: {} MB", server.process.megabytes("VmRSS").unwrap());
+        let before = cluster.pods_run().len();
+        println!("{store}, 50 identical requests at once: {}", load(&server, &pinned(JOBSET), "hardware", 50, 50));
+        assert_eq!(cluster.pods_run().len() - before, 64);
+        cluster.wait_until_empty();
+        for (what, manifest, level, calls, callers) in [
+            ("reused", &pinned(JOBSET), "hardware", calls, 64),
+            ("static, one job", &usual, "static", calls, 64),
+            ("static, one job, one caller", &usual, "static", calls / 10, 1),
+            ("static, each job new", &distinct, "static", calls / 4, 64),
+            ("static, one job of 1 MB", &large, "static", calls / 50, 4),
+        ] {
+            println!("{store}, {what}: {}", load(&server, manifest, level, calls, callers));
+        }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Every probe is aimed at a file, socket or server that its test made, and has a control that shows it can succeed.
 
+mod benchmarks;
 mod bubblewrap;
 mod cluster;
 mod command_line;

@@ -141,9 +141,7 @@ impl Executor {
 
     /// A field of its /proc status, such as `VmHWM`, as a number.
     pub fn status(&self, field: &str) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.server.process.pid())).unwrap();
-        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse().unwrap()
+        self.server.process.status(field).unwrap()
     }
 
     pub fn children(&self) -> Vec<u32> {

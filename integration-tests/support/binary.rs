@@ -21,6 +21,16 @@ use tempfile::TempDir;
 /// Longer than any run of a test, real trainers on a busy machine included.
 const LIMIT: Duration = Duration::from_secs(900);
 
+/// A benchmark can time a release build without building the tests that way too.
+pub fn binary() -> PathBuf {
+    std::env::var_os("PREFLIGHT_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_preflight").into()).into()
+}
+
+/// An example that was built beside the binary.
+pub fn example(name: &str) -> Command {
+    Command::new(binary().with_file_name("examples").join(name))
+}
+
 /// One user's `preflight`: an empty environment, and a temporary home and state folder, which clones share.
 #[derive(Clone)]
 pub struct Preflight {
@@ -72,9 +82,7 @@ impl Preflight {
 
     /// The bare command, for a test that must wire it up itself.
     pub fn command(&self, arguments: &[&str]) -> Command {
-        // A benchmark can time a release build without building the tests that way too.
-        let binary = std::env::var_os("PREFLIGHT_TEST_BINARY");
-        let mut command = Command::new(binary.unwrap_or(env!("CARGO_BIN_EXE_preflight").into()));
+        let mut command = Command::new(binary());
         command.env_clear().envs(&self.env).current_dir(self.home()).args(arguments);
         command
     }
@@ -125,6 +133,17 @@ pub struct Running {
 impl Running {
     pub fn pid(&self) -> u32 {
         self.child.0.id()
+    }
+
+    /// A field of its /proc status as a number, until it ends.
+    pub fn status(&self, field: &str) -> Option<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).ok()?;
+        status.lines().find(|line| line.starts_with(field))?.split_whitespace().nth(1)?.parse().ok()
+    }
+
+    /// A measure of its memory, such as `VmRSS`.
+    pub fn megabytes(&self, field: &str) -> Option<u64> {
+        Some(self.status(field)? * 1024 / 1_000_000)
     }
 
     /// Sends a signal, such as `libc::SIGINT`.
