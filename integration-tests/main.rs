@@ -10,6 +10,7 @@ mod identity;
 mod images;
 mod launcher;
 mod library;
+mod manual;
 mod maxtext;
 mod replicas;
 mod report;

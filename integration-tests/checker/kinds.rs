@@ -137,16 +137,11 @@ impl Kind {
 
     /// The kind's definition from among the real ones, or else one that takes any content.
     fn install(&self, cluster: &Cluster, real: &[String]) {
-        let ((group, version), plural) = (self.api_version.split_once('/').unwrap(), self.name.to_lowercase() + "s");
-        let name = format!("{plural}.{group}");
-        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-        let spec = json!({
-            "group": group, "scope": "Namespaced", "names": {"kind": self.name, "plural": plural},
-            "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
-        });
-        let minimal = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": name}, "spec": spec});
-        cluster
-            .apply(real.iter().find(|text| text.contains(&format!("name: {name}\n"))).unwrap_or(&minimal.to_string()));
+        let name = format!("name: {}s.{}\n", self.name.to_lowercase(), self.api_version.split('/').next().unwrap());
+        let Some(definition) = real.iter().find(|text| text.contains(&name)) else {
+            return cluster.define(self.api_version, self.name);
+        };
+        cluster.apply(definition);
         let list = format!("/apis/{}", self.resource());
         eventually("the kind is served", || cluster.try_kubectl(&["get", "--raw", &list], "").is_ok());
     }

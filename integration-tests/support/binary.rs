@@ -82,7 +82,11 @@ impl Preflight {
 
     /// The bare command, for a test that must wire it up itself.
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(binary());
+        self.program(binary(), arguments)
+    }
+
+    fn program(&self, program: impl AsRef<OsStr>, arguments: &[&str]) -> Command {
+        let mut command = Command::new(program);
         command.env_clear().envs(&self.env).current_dir(self.home()).args(arguments);
         command
     }
@@ -95,6 +99,13 @@ impl Preflight {
     /// Runs a command to its end, with this standard input.
     pub fn run_with_input(&self, arguments: &[&str], input: impl AsRef<[u8]>) -> Outcome {
         self.spawn_with_input(arguments, input.as_ref()).wait()
+    }
+
+    /// Runs a script, which stops at its first failure, with `preflight` before the rest of this `PATH`.
+    pub fn shell(&self, script: &str, path: &OsStr) -> Outcome {
+        let mut shell = self.program("/bin/bash", &["-eo", "pipefail", "-c", script]);
+        shell.env("PATH", format!("{}:{}", binary().parent().unwrap().display(), path.display()));
+        self.start(shell, b"").wait()
     }
 
     /// Runs `derive - -o json FLAGS` on a manifest.
@@ -113,10 +124,13 @@ impl Preflight {
     }
 
     fn spawn_with_input(&self, arguments: &[&str], input: &[u8]) -> Running {
+        self.start(self.command(arguments), input)
+    }
+
+    fn start(&self, mut command: Command, input: &[u8]) -> Running {
         let streams = process::scratch();
         let path = |name| streams.path().join(name);
         fs::write(path("stdin"), input).unwrap();
-        let mut command = self.command(arguments);
         command.stdin(File::open(path("stdin")).unwrap());
         command.stdout(File::create(path("stdout")).unwrap()).stderr(File::create(path("stderr")).unwrap());
         Running { child: Daemon::spawn(command), streams, _home: self.home.clone() }

@@ -9,6 +9,7 @@
 //! ```
 
 mod binary;
+pub mod page;
 mod server;
 
 use std::{fs, path::PathBuf};

@@ -168,6 +168,21 @@ mod tests {
     }
 
     #[test]
+    fn every_command_in_the_manual_would_be_accepted() {
+        let pages = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/docs")).unwrap();
+        let manual: String = pages.filter_map(|page| std::fs::read_to_string(page.unwrap().path()).ok()).collect();
+        let manual = manual.replace("\\\n", " ");
+        let blocks = manual.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
+        let commands: Vec<_> = blocks.flat_map(str::lines).filter(|line| line.starts_with("preflight ")).collect();
+        assert!(commands.len() > 30);
+        for command in commands {
+            let words = shlex::split(command).unwrap();
+            let words = words.iter().take_while(|word| ![">", "|", "&", "&&"].contains(&word.as_str()));
+            Cli::try_parse_from(words).unwrap_or_else(|error| panic!("{command}\n{error}"));
+        }
+    }
+
+    #[test]
     fn every_flag_of_the_main_commands_has_its_variable_and_is_in_the_manual() {
         let page = |name| std::fs::read_to_string(format!("{}/docs/{name}.md", env!("CARGO_MANIFEST_DIR"))).unwrap();
         let manual = ["cli", "sandbox", "agentcore", "agentcore-images"].map(page).concat();

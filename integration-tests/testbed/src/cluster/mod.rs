@@ -76,6 +76,21 @@ impl Cluster {
         cluster
     }
 
+    /// Serves a kind that takes any fields.
+    pub fn define(&self, api_version: &str, kind: &str) {
+        let ((group, version), plural) = (api_version.split_once('/').unwrap(), kind.to_lowercase() + "s");
+        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        let spec = json!({
+            "group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
+        });
+        let (kind, metadata) = ("CustomResourceDefinition", json!({"name": format!("{plural}.{group}")}));
+        let definition =
+            json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": kind, "metadata": metadata, "spec": spec});
+        self.apply(&definition.to_string());
+        eventually("the kind is served", || self.try_kubectl(&["get", &format!("{plural}.{group}")], "").is_ok());
+    }
+
     /// The test's namespace.
     pub fn namespace(&self) -> &str {
         &self.namespace
