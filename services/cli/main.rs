@@ -185,7 +185,7 @@ mod tests {
     #[test]
     fn every_flag_of_the_main_commands_has_its_variable_and_is_in_the_manual() {
         let page = |name| std::fs::read_to_string(format!("{}/docs/{name}.md", env!("CARGO_MANIFEST_DIR"))).unwrap();
-        let manual = ["cli", "sandbox", "agentcore", "agentcore-images"].map(page).concat();
+        let manual = ["cli", "sandbox", "agentcore", "agentcore-images", "controller"].map(page).concat();
         let mut cli = Cli::command();
         cli.build();
         for name in ["derive", "check", "run", "lookup", "serve", "doctor"] {
