@@ -152,7 +152,7 @@ impl Times {
             });
             "FlagCancellation" flag_cancellation(round => FlagCancellationRequest { id: format!("new{round}") });
             "SaveDerivation" save_derivation(round => SaveDerivationRequest {
-                derivation: derivation(round, State::Succeeded), lease: lease.clone(), ..Default::default()
+                derivation: derivation(round, State::Succeeded), lease: lease.clone()
             });
             "LoadDerivation" load_derivation(round => LoadDerivationRequest {
                 key: Some(load_derivation_request::Key::Id(format!("new{round}")))

@@ -11,7 +11,7 @@ use preflight_testbed::redis::Redis;
 use crate::support::{Preflight, Server};
 
 fn on_redis(redis: &Redis) -> Preflight {
-    Preflight::new().env("PREFLIGHT_REDIS_URL", redis.url())
+    Preflight::new().env("PREFLIGHT_REDIS_URL", redis.url()).env("PREFLIGHT_REDIS_TIMEOUT", "3m")
 }
 
 /// It must be made inside a runtime.

@@ -11,7 +11,7 @@ use crate::support::testdata;
 #[test]
 fn redis_takes_its_password_from_a_file_a_variable_or_the_url_and_it_is_never_shown() {
     let redis = Redis::with(&["--requirepass", "hunter 2/#"]);
-    let user = Preflight::new().env("PREFLIGHT_REDIS_CA_FILE", redis.authority()).env("RUST_LOG", "trace");
+    let user = on_redis(&redis).env("PREFLIGHT_REDIS_CA_FILE", redis.authority());
     let user = user.env("PREFLIGHT_LOG", "trace").env("PREFLIGHT_REDIS_URL", redis.tls_url());
     let file = user.file("password", "\u{feff}hunter 2/#\r\n");
     let in_url = user.clone().env("PREFLIGHT_REDIS_URL", redis.tls_url().replace("//", "//:hunter%202%2F%23@"));

@@ -1,9 +1,10 @@
 //! Which store the library uses.
 
-use std::{env, fmt, path::PathBuf};
+use std::{env, fmt, path::PathBuf, time::Duration};
 
 use clap::Args;
 use preflight_library::Library;
+use preflight_sandbox_executor::parse_duration;
 use preflight_store::{Error, Redis, Retention, Sqlite, redis, sqlite};
 
 use crate::{
@@ -27,6 +28,9 @@ pub struct StoreFlags {
     /// PEM certificates that Redis is checked against [default: --tls-ca, or the system's]
     #[arg(long, global = true, env = "PREFLIGHT_REDIS_CA_FILE", value_name = "FILE")]
     redis_ca_file: Option<PathBuf>,
+    /// How long a call waits for Redis [default: 5s]
+    #[arg(long, global = true, env = "PREFLIGHT_REDIS_TIMEOUT", value_name = "DURATION", value_parser = parse_duration)]
+    redis_timeout: Option<Duration>,
     /// How many ended derivations to keep of those that used chips or a model, and of the rest [default: 10000]
     #[arg(long, global = true, env = "PREFLIGHT_KEEP_DERIVATIONS", value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
@@ -82,6 +86,7 @@ fn chosen(globals: &Globals, serving: bool) -> Result<Library> {
         authority: flags.redis_ca_file.as_deref().or(globals.tls_ca.as_deref()).map(input::read).transpose()?,
         allow_plaintext: globals.allow_plaintext,
     };
-    let options = redis::Options { retention, ..redis::Options::default() };
+    let options =
+        redis::Options { retention, timeout: flags.redis_timeout.unwrap_or(redis::Options::default().timeout) };
     Ok(Library::new(Redis::open(&address, options).map_err(Failure::usage)?))
 }

@@ -1,7 +1,7 @@
-//! The one connection that all calls share, each sent without waiting for those before it.
+//! The connections that calls share, each call sent without waiting for those before it.
 //!
 //! The `redis` crate's own manager keeps a connection that has timed out, or whose server has become a replica. After
-//! a cut-off or a failover that connection never works again, so here any such error ends it.
+//! a cut-off or a failover that connection never works again, so here any such error ends them all.
 
 use std::{
     sync::{Arc, LazyLock},
@@ -33,6 +33,14 @@ static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(LUA));
 /// How long one reading of Redis's clock serves, which is also the most that it can be off by.
 const CLOCK_SERVES: Duration = Duration::from_millis(250);
 
+/// Redis reads about 16 kB from each connection, and then waits for the disk. Over a single one, only a few records
+/// would share each wait.
+const LANES: usize = 32;
+const RECORDS_A_LANE: usize = 2;
+
+/// A connection, once one is needed. Each call that uses the lane holds a clone, so the count of clones is its load.
+type Lane = Arc<Mutex<Option<Arc<MultiplexedConnection>>>>;
+
 /// A call of one of the script's functions. Further arguments may be added.
 pub(super) fn call(function: &str, arguments: impl ToRedisArgs) -> Cmd {
     let mut command = redis::cmd("EVALSHA");
@@ -43,7 +51,7 @@ pub(super) fn call(function: &str, arguments: impl ToRedisArgs) -> Cmd {
 pub(super) struct Link {
     client: Client,
     timeout: Duration,
-    connection: Mutex<Option<Arc<MultiplexedConnection>>>,
+    lanes: [Lane; LANES],
     clock: std::sync::Mutex<Option<Reading>>,
 }
 
@@ -56,11 +64,18 @@ struct Reading {
 
 impl Link {
     pub(super) fn new(client: Client, timeout: Duration) -> Self {
-        Self { client, timeout, connection: Mutex::default(), clock: None.into() }
+        Self { client, timeout, lanes: Default::default(), clock: None.into() }
     }
 
     pub(super) async fn send<T: FromRedisValue>(&self, command: Cmd) -> Result<T> {
-        self.using(|mut connection| async move { command.query_async(&mut connection).await }).await
+        self.using(&self.lanes[0], |mut connection| async move { command.query_async(&mut connection).await }).await
+    }
+
+    /// For the write of a record, of which there may be thousands a second.
+    pub(super) async fn send_abreast<T: FromRedisValue>(&self, command: Cmd) -> Result<T> {
+        let lane = self.lanes.iter().min_by_key(|lane| Arc::strong_count(lane).max(RECORDS_A_LANE));
+        let lane = Arc::clone(lane.unwrap_or(&self.lanes[0]));
+        self.using(&lane, |mut connection| async move { command.query_async(&mut connection).await }).await
     }
 
     /// Redis runs them in order, and they share its waits for the disk.
@@ -72,7 +87,7 @@ impl Link {
         for command in commands {
             pipeline.add_command(command);
         }
-        self.using(|mut connection| async move { pipeline.query_async(&mut connection).await }).await
+        self.using(&self.lanes[0], |mut connection| async move { pipeline.query_async(&mut connection).await }).await
     }
 
     pub(super) async fn now(&self) -> Result<Timestamp> {
@@ -89,26 +104,28 @@ impl Link {
         Ok(time)
     }
 
-    async fn using<T, F>(&self, work: impl FnOnce(MultiplexedConnection) -> F) -> Result<T>
+    async fn using<T, F>(&self, lane: &Lane, work: impl FnOnce(MultiplexedConnection) -> F) -> Result<T>
     where
         F: Future<Output = RedisResult<T>>,
     {
         let mut used = None;
         let attempt = async {
-            let connection = used.insert(self.connection().await?);
+            let connection = used.insert(self.connection(lane).await?);
             work(MultiplexedConnection::clone(connection)).await.map_err(|error| self.explain(error))
         };
         let result = timeout(self.timeout, attempt).await;
         let result = result.unwrap_or_else(|_| Err(self.busy(format!("no answer in {:?}", self.timeout))));
         // Whoever holds the lock for longer than a moment is already connecting anew.
-        if let (Err(Error::Busy(_)), Some(used), Ok(mut current)) = (&result, used, self.connection.try_lock()) {
-            current.take_if(|current| Arc::ptr_eq(current, &used));
+        if let (Err(Error::Busy(_)), Some(used)) = (&result, used)
+            && lane.try_lock().is_ok_and(|current| current.as_ref().is_some_and(|it| Arc::ptr_eq(it, &used)))
+        {
+            self.lanes.iter().filter_map(|lane| lane.try_lock().ok()).for_each(|mut current| *current = None);
         }
         result
     }
 
-    async fn connection(&self) -> Result<Arc<MultiplexedConnection>> {
-        let mut current = self.connection.lock().await;
+    async fn connection(&self, lane: &Lane) -> Result<Arc<MultiplexedConnection>> {
+        let mut current = lane.lock().await;
         if let Some(connection) = &*current {
             return Ok(Arc::clone(connection));
         }
@@ -118,7 +135,9 @@ impl Link {
         let loading = redis::cmd("SCRIPT").arg("LOAD").arg(LUA).exec_async(&mut connection).await;
         loading.map_err(|error| self.explain(error))?;
         // A user may well lack the right to ask.
-        if let Ok(info) = redis::cmd("INFO").query_async(&mut connection).await {
+        if Arc::ptr_eq(lane, &self.lanes[0])
+            && let Ok(info) = redis::cmd("INFO").query_async(&mut connection).await
+        {
             vet(&info)?;
         }
         Ok(Arc::clone(current.insert(Arc::new(connection))))

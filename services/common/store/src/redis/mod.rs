@@ -91,10 +91,12 @@ impl Redis {
 
     async fn put_record(&self, read: Option<i64>, record: &Record) -> Result<bool> {
         let row = Row::new(record, self.retention, self.now().await?);
-        match self.link.send(writes::record(read, &row, false, self.retention)).await? {
-            Answer::Incomplete => self.written(writes::record(read, &row, true, self.retention)).await,
-            answer => Ok(answer == Answer::Written),
-        }
+        let put = |with_bulk| self.link.send_abreast(writes::record(read, &row, with_bulk, self.retention));
+        let answer = match put(false).await? {
+            Answer::Incomplete => put(true).await?,
+            answer => answer,
+        };
+        Ok(answer == Answer::Written)
     }
 }
 

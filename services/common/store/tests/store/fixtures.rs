@@ -43,7 +43,8 @@ pub fn run(second: i64, outcome: Outcome) -> Run {
 }
 
 pub fn record(id: &str, request_id: &str) -> Record {
-    let derivation = Derivation { id: id.into(), request_id: request_id.into(), ..Default::default() };
+    let derivation =
+        Derivation { id: id.into(), request_id: request_id.into(), create_time: at(1), ..Default::default() };
     Record { derivation: Some(derivation), ..Default::default() }
 }
 

@@ -18,12 +18,7 @@ function calls.put_recipe(read, name, subject, bytes)
 end
 
 function calls.delete_recipe(name)
-  local position = find('recipe', 'name', name)
-  if not position then
-    return 0
-  end
-  destroy('recipe', position)
-  return 1
+  return delete('recipe', 'name', name, function() end)
 end
 
 function calls.add_note(id, text, bytes)
@@ -39,15 +34,11 @@ function calls.add_note(id, text, bytes)
 end
 
 function calls.delete_note(id)
-  local position = find('note', 'id', id)
-  if not position then
-    return 0
-  end
-  for _, word in ipairs(words(field('note', position, 'text'))) do
-    redis.call('ZREM', key('word', word), position)
-  end
-  destroy('note', position)
-  return 1
+  return delete('note', 'id', id, function(position)
+    for _, word in ipairs(words(field('note', position, 'text'))) do
+      redis.call('ZREM', key('word', word), position)
+    end
+  end)
 end
 
 function calls.search_notes(query, most)

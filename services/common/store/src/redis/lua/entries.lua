@@ -41,15 +41,10 @@ function calls.put_entry(read, name, fingerprint, text, marks, shape, summary, b
 end
 
 function calls.delete_entry(name)
-  local position = find('entry', 'name', name)
-  if not position then
-    return 0
-  end
-  go_on_even_if_full()
-  count_shape(field('entry', position, 'shape'), -1)
-  redis.call('SETBIT', key('mark', 'any'), position, 0)
-  destroy('entry', position)
-  return 1
+  return delete('entry', 'name', name, function(position)
+    count_shape(field('entry', position, 'shape'), -1)
+    redis.call('SETBIT', key('mark', 'any'), position, 0)
+  end)
 end
 
 function calls.shapes()

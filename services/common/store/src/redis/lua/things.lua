@@ -70,6 +70,18 @@ local function destroy(kind, position)
   redis.call('DEL', key(kind, position))
 end
 
+-- Says whether there was one. `forget` takes it out of any other index.
+local function delete(kind, name, value, forget)
+  local position = find(kind, name, value)
+  if not position then
+    return 0
+  end
+  go_on_even_if_full()
+  forget(position)
+  destroy(kind, position)
+  return 1
+end
+
 -- Its revision, its bytes, and its bulk if that is stored apart.
 local function whole(kind, position)
   local revision, bytes, hash = unpack(redis.call('HMGET', key(kind, position), 'revision', 'whole', 'hash'))
