@@ -7,6 +7,7 @@ mod learned;
 mod misbehaving;
 mod resumed;
 mod small_model;
+mod synced;
 mod tools;
 
 use preflight_proto::v1::{

@@ -15,6 +15,7 @@ mod server;
 use std::{fs, path::PathBuf};
 
 pub use binary::*;
+use serde_json::json;
 pub use server::Server;
 
 /// The path of a file in the repository, such as `testdata/maxtext-jobset.yaml`.
@@ -30,4 +31,20 @@ pub fn testdata(name: &str) -> String {
 /// The size of a benchmark, from a variable.
 pub fn setting<T: std::str::FromStr>(name: &str, default: T) -> T {
     std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} is malformed")))
+}
+
+/// A MaxText Job named after its model, on one host of a 2x2 v5e slice. Its image is pinned, so a pass can be reused.
+pub fn one_host_job(model: &str, more_settings: &str) -> String {
+    let command =
+        format!("python3 -m MaxText.train MaxText/configs/base.yml model_name={model} steps=9 {more_settings}");
+    let image = format!("registry.example/maxtext@sha256:{}", "5a".repeat(32));
+    let limits = json!({"google.com/tpu": 4});
+    let pod = json!({
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": 1,
+        "nodeSelector": {"cloud.google.com/gke-tpu-accelerator": "tpu-v5-lite-podslice", "cloud.google.com/gke-tpu-topology": "2x2"},
+        "containers": [{"name": "main", "image": image, "command": ["bash", "-c", command], "resources": {"limits": limits}}],
+    });
+    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": model}, "spec": {"template": {"spec": pod}}})
+        .to_string()
 }

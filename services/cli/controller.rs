@@ -1,12 +1,21 @@
 //! The flags of the controller role.
 
-use std::{env, time::Duration};
+use std::{convert::Infallible, env, time::Duration};
 
 use clap::{Args, ValueEnum};
-use preflight_controller::{Config, budget::Limits, gate, leader::Election};
+use preflight_controller::{
+    Config,
+    budget::Limits,
+    chat::{BadUrl, Webhook},
+    gate,
+    leader::Election,
+};
 use preflight_sandbox_executor::parse_duration;
 
-use crate::flags::label;
+use crate::{
+    failure::{self, Failure},
+    flags::label,
+};
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Controller")]
@@ -35,9 +44,20 @@ pub struct ControllerFlags {
     /// How long after a leader's death another replica takes over
     #[arg(long, env = "PREFLIGHT_LEADER_LEASE", value_name = "DURATION", default_value = "15s", value_parser = span)]
     leader_lease: Duration,
+    /// Run each stored preflight again this long after its last run; 0 for never
+    #[arg(long, env = "PREFLIGHT_MONITOR_INTERVAL", value_name = "DURATION", default_value = "24h")]
+    #[arg(value_parser = parse_duration)]
+    monitor_interval: Duration,
+    /// A Google Chat or Slack webhook for verdicts and regressions; it is a secret, so prefer the variable
+    #[arg(long, env = "PREFLIGHT_CHAT_WEBHOOK_URL", value_name = "URL", hide_env_values = true)]
+    #[arg(value_parser = |text: &str| Ok::<_, Infallible>((!text.trim().is_empty()).then(|| Webhook::parse(text))))]
+    chat_webhook_url: Option<GivenWebhook>,
     #[command(flatten)]
     budget: BudgetFlags,
 }
+
+/// Its fault is told later, because clap would quote the value.
+type GivenWebhook = Option<Result<Webhook, BadUrl>>;
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 enum Mode {
@@ -66,7 +86,9 @@ impl BudgetFlags {
 }
 
 impl ControllerFlags {
-    pub fn config(&self, cluster: &kube::Client, test_namespace: &str) -> Config {
+    pub fn config(&self, cluster: &kube::Client, test_namespace: &str) -> failure::Result<Config> {
+        let webhook = self.chat_webhook_url.clone().flatten().transpose();
+        let webhook = webhook.map_err(|error| Failure::usage(format!("--chat-webhook-url: {error}")))?;
         let mut namespaces = self.watch_namespace.clone();
         namespaces.sort();
         namespaces.dedup();
@@ -85,7 +107,9 @@ impl ControllerFlags {
             identity: format!("{}_{}", env::var("HOSTNAME").as_deref().unwrap_or("controller"), uuid::Uuid::new_v4()),
             duration: self.leader_lease,
         };
-        Config { namespaces, test_namespace: test_namespace.to_owned(), budget: self.budget.limits(), gate, election }
+        let (test_namespace, budget) = (test_namespace.to_owned(), self.budget.limits());
+        let monitor_interval = Some(self.monitor_interval).filter(|interval| !interval.is_zero());
+        Ok(Config { namespaces, test_namespace, budget, gate, election, monitor_interval, webhook })
     }
 }
 

@@ -17,6 +17,7 @@ mod replicas;
 mod sandbox;
 mod signals;
 mod store;
+mod sync;
 mod telemetry;
 mod terminal;
 mod token;

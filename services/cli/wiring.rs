@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use preflight_agent::Agents;
 use preflight_checker::Checker;
+use preflight_controller::gaps::Clients;
 use preflight_core::settings::Operator;
 use preflight_generator::Generator;
 use preflight_proto::v1::Options;
@@ -108,11 +109,30 @@ pub async fn generator_with(
         })
     };
     let agents = flags.map(load).transpose()?.flatten();
+    Ok((here(globals, operator, cluster, agents)?.generator, executor))
+}
+
+/// For a command that runs other people's jobs, which must gain no host access from the user's credentials.
+pub async fn for_others(globals: &Globals, cluster_use: ClusterUse) -> Result<Clients> {
+    match server(globals, cluster_use)? {
+        Some(channel) => {
+            Ok(Clients { generator: channel.generator(), checker: channel.checker(), library: channel.library() })
+        }
+        None => here(globals, globals.operator.load()?, globals.cluster.client().await?, None),
+    }
+}
+
+fn here(
+    globals: &Globals,
+    operator: Operator,
+    cluster: Option<kube::Client>,
+    agents: Option<Agents>,
+) -> Result<Clients> {
     let library = library(globals)?;
     let checker = Checker::new(checker_config(globals, operator.clone(), cluster, agents.clone()), library.clone());
     let checker = Services::default().checker(checker).into_channel().checker();
     let config =
         preflight_generator::Config { agents, ..preflight_generator::Config::new(operator, Options::default()) };
-    let generator = Generator::new(config, checker, library);
-    Ok((Services::default().generator(generator).into_channel().generator(), executor))
+    let generator = Generator::new(config, checker.clone(), library.clone());
+    Ok(Clients { generator: Services::default().generator(generator).into_channel().generator(), checker, library })
 }

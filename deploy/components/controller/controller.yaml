@@ -28,8 +28,12 @@ spec:
           env:
             - {name: PREFLIGHT_ROLE, value: controller}
             - {name: PREFLIGHT_GENERATOR_URL, value: "https://preflight-generator.preflight-system.svc:50051"}
+            - {name: PREFLIGHT_CHECKER_URL, value: "https://preflight-checker.preflight-system.svc:50051"}
             - {name: PREFLIGHT_LIBRARY_URL, value: "https://preflight-library.preflight-system.svc:50051"}
             - {name: PREFLIGHT_SERVICE_TOKENS, value: /var/run/secrets/preflight}
+            - name: PREFLIGHT_CHAT_WEBHOOK_URL
+              valueFrom:
+                secretKeyRef: {name: preflight-chat, key: url, optional: true}
           envFrom:
             - configMapRef: {name: preflight-telemetry}
             - configMapRef: {name: preflight-controller-flags}
@@ -43,6 +47,7 @@ spec:
           projected:
             sources:
               - serviceAccountToken: {path: generator, audience: preflight-generator, expirationSeconds: 3600}
+              - serviceAccountToken: {path: checker, audience: preflight-checker, expirationSeconds: 3600}
               - serviceAccountToken: {path: library, audience: preflight-library, expirationSeconds: 3600}
         - name: tls
           secret: {secretName: preflight-controller-tls, defaultMode: 0440}

@@ -6,10 +6,11 @@ use preflight_proto::v1::{
     DeleteEntryRequest, GetEntryRequest, ListEntriesRequest, ListEntriesResponse, get_entry_request::Key,
 };
 
-use super::{learned, transfer};
+use super::{gaps, learned, transfer};
 use crate::{
     failure::Result,
     flags::{Format, Globals},
+    sync,
     terminal::{self, listing},
     wiring,
 };
@@ -66,6 +67,21 @@ pub enum Command {
         /// The export, or - for standard input
         file: PathBuf,
     },
+    /// Send preflights and recipes both ways with a git repository
+    #[command(after_help = "\
+Examples:
+  preflight library sync git@git.example.com:ml/preflights.git
+  preflight library sync ~/src/infra --folder preflight --pull-only")]
+    Sync(sync::Args),
+    /// Rank what should be tested next, by chips at risk
+    #[command(after_help = "\
+Examples:
+  preflight library gaps --context test --watch-namespace training
+  preflight library gaps --context test --run 3")]
+    Gaps(gaps::Args),
+    /// List the preflights that used to pass, and now fail or have slowed
+    #[command(after_help = "Example:\n  preflight library regressions --context test")]
+    Regressions,
 }
 
 #[derive(Debug, clap::Args)]
@@ -92,6 +108,9 @@ pub async fn run(command: &Command, globals: &Globals) -> Result {
         Command::Notes(command) => learned::notes(command, globals).await?,
         Command::Export { file } => transfer::export(file, globals).await?,
         Command::Import { file } => transfer::import(file, globals).await?,
+        Command::Sync(args) => return sync::run(args, globals).await,
+        Command::Gaps(args) => return gaps::gaps(args, globals).await,
+        Command::Regressions => return gaps::regressions(globals).await,
         Command::Rm { names } => {
             let mut library = wiring::library(globals)?;
             for name in names {

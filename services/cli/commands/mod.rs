@@ -5,6 +5,7 @@ pub mod completion;
 pub mod derivations;
 pub mod derive;
 pub mod doctor;
+mod gaps;
 mod learned;
 pub mod library;
 pub mod lookup;
@@ -14,7 +15,7 @@ mod transfer;
 use tonic::Status;
 
 /// Gathers pages, given as items and the next token, until there are `limit` items. Also returns the token left over.
-async fn gather<T>(
+pub async fn gather<T>(
     limit: Option<u32>,
     mut page: impl AsyncFnMut(i32, String) -> Result<(Vec<T>, String), Status>,
 ) -> Result<(Vec<T>, String), Status> {

@@ -1,6 +1,7 @@
 //! What the user sees. Results go to standard output, and everything else to standard error.
 
 pub mod agents;
+pub mod gaps;
 pub mod listing;
 mod page;
 pub mod progress;

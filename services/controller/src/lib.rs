@@ -3,20 +3,25 @@
 //! Of all its replicas only the `leader` works. The `watcher` derives jobs that have succeeded, within the [`budget`],
 //! and the [`gate`] answers Kueue's admission checks. What must outlast a leader is in the library, as [`state`], and
 //! every derivation has a request id by which the next leader finds it again.
+//!
+//! The [`monitor`] runs stored preflights again, [`gaps`] ranks what has not been tested, and [`chat`] tells people.
 
 pub mod budget;
+pub mod chat;
 mod chores;
 mod derivations;
+pub mod gaps;
 pub mod gate;
 pub mod jobs;
 mod json;
 pub mod leader;
+pub mod monitor;
 pub mod state;
 mod watcher;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use preflight_rpc::{GeneratorClient, LibraryClient};
+use preflight_rpc::{CheckerClient, GeneratorClient, LibraryClient};
 use tokio_util::sync::CancellationToken;
 
 use crate::{budget::Budget, chores::Chores, state::State};
@@ -34,6 +39,10 @@ pub struct Config {
     pub gate: gate::Settings,
     /// How replicas agree on a leader.
     pub election: leader::Election,
+    /// How long after its last run a stored preflight is run again. With none, the monitor only reports.
+    pub monitor_interval: Option<Duration>,
+    /// Where verdicts and regressions are posted.
+    pub webhook: Option<chat::Webhook>,
 }
 
 /// The controller.
@@ -44,6 +53,10 @@ struct Context {
     config: Config,
     cluster: kube::Client,
     generator: GeneratorClient,
+    checker: CheckerClient,
+    library: LibraryClient,
+    chat: chat::Chat,
+    courier: chat::Courier,
     state: State,
     budget: Budget,
     chores: Chores,
@@ -51,10 +64,17 @@ struct Context {
 
 impl Controller {
     /// A controller that reads jobs from `cluster`, has `generator` derive them, and keeps its state in `library`.
-    pub fn new(config: Config, cluster: kube::Client, generator: GeneratorClient, library: LibraryClient) -> Self {
-        let (state, budget) = (State::new(library.clone()), Budget::new(library, config.budget));
+    pub fn new(
+        config: Config,
+        cluster: kube::Client,
+        generator: GeneratorClient,
+        checker: CheckerClient,
+        library: LibraryClient,
+    ) -> Self {
+        let (state, budget) = (State::new(library.clone()), Budget::new(library.clone(), config.budget));
         let chores = Chores::new(&state);
-        Self(Arc::new(Context { config, cluster, generator, state, budget, chores }))
+        let (chat, courier) = chat::open(config.webhook.clone(), library.clone());
+        Self(Arc::new(Context { config, cluster, generator, checker, library, chat, courier, state, budget, chores }))
     }
 
     /// Works whenever it is the leader, until `stop`. It cancels no derivation then: the next leader takes them up.
@@ -65,5 +85,5 @@ impl Controller {
 
 /// The tasks of a leader. None of them ends: they are dropped with the lease.
 async fn lead(context: &Arc<Context>) {
-    tokio::join!(watcher::run(context), gate::run(context));
+    tokio::join!(watcher::run(context), gate::run(context), monitor::run(context), context.courier.run());
 }

@@ -38,12 +38,16 @@ pub(crate) async fn claim(
     let busy = busy_nodes(&cluster.namespace).await.map_err(obstacle)?;
     let chosen = cluster.with_nodes(|nodes| choose(nodes, &busy, &specs, pods, asked)).await;
     let chosen = chosen.map_err(|why| (Cause::NoIdleSlice, why))?.ok_or((Cause::NoIdleSlice, String::new()))?;
-    let hosts = chosen.values().map(|node| node.label(HOST_NAME).to_owned()).collect();
-    let mut lookout = Lookout::start(&cluster.namespace.client, &plan.name, chosen).await.map_err(obstacle)?;
-    match lookout.survey().await {
-        Some(why) => Err((Cause::NoIdleSlice, why)),
-        None => Ok(hosts),
+    let mut lookout = Lookout::start(&cluster.namespace.client, &plan.name, chosen.clone()).await.map_err(obstacle)?;
+    if let Some(why) = lookout.survey().await {
+        return Err((Cause::NoIdleSlice, why));
     }
+    // A pod that was placed between the two looks was seen by neither.
+    let busy = busy_nodes(&cluster.namespace).await.map_err(obstacle)?;
+    if chosen.keys().any(|name| busy.contains_key(name)) {
+        return Err((Cause::NoIdleSlice, String::new()));
+    }
+    Ok(chosen.values().map(|node| node.label(HOST_NAME).to_owned()).collect())
 }
 
 /// Ends, with the reason, when the run must give its nodes up.

@@ -153,8 +153,9 @@ pub async fn assemble(args: &Args, globals: &Globals, here: &[Role], door: &Door
         let cluster =
             cluster.ok_or_else(|| Failure::usage(format!("the controller needs a cluster; {HOW_TO_NAME}")))?;
         let (generator, library) = (ways.to(Role::Generator)?.generator(), ways.to(Role::Library)?.library());
-        let config = args.controller.config(&cluster, &operator.namespace);
-        controller = Some(Controller::new(config, cluster, generator, library));
+        let checker = ways.to(Role::Checker).or_else(|_| ways.to(Role::Generator))?.checker();
+        let config = args.controller.config(&cluster, &operator.namespace)?;
+        controller = Some(Controller::new(config, cluster, generator, checker, library));
     }
     Ok(Roles { public, checker, generator, executor, controller })
 }

@@ -8,6 +8,7 @@ pub mod item;
 mod marks;
 mod mirror;
 pub mod note;
+pub mod provenance;
 pub mod record;
 pub mod redis;
 pub mod sqlite;

@@ -8,11 +8,8 @@ use std::{
 };
 
 use preflight_proto::v1::Entry;
-use serde_json::{Value, json};
 
-use crate::{Error, Result, entry};
-
-const FORMAT_VERSION: u32 = 1;
+use crate::{Error, Result, entry, provenance};
 
 /// The folder of files. Its writers must take turns.
 pub(crate) struct Mirror(pub PathBuf);
@@ -37,7 +34,7 @@ impl Mirror {
         // An import does not wait for the disk twice an entry. A file that a power cut empties counts as gone.
         let sync = !entry.unverified;
         self.replace(&yaml, manifest, sync).map_err(Error::at(&yaml))?;
-        self.replace(&json, &format!("{:#}\n", provenance(entry)), sync).map_err(Error::at(&json))
+        self.replace(&json, &format!("{:#}\n", provenance::write(entry)), sync).map_err(Error::at(&json))
     }
 
     pub(crate) fn remove(&self, name: &str) -> Result<()> {
@@ -61,15 +58,4 @@ impl Mirror {
 
 pub(crate) fn create_private_folder(path: &Path) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(Error::at(path))
-}
-
-/// The entry's canonical JSON, with the preflight's fields at the top and its manifest left to the other file.
-fn provenance(entry: &Entry) -> Value {
-    let mut provenance =
-        json!({"formatVersion": FORMAT_VERSION, "name": entry::name(entry), "fingerprint": entry::fingerprint(entry)});
-    if let Value::Object(fields) = json!(Entry { preflight: None, ..entry.clone() }) {
-        fields.into_iter().for_each(|(key, value)| provenance[key] = value);
-    }
-    provenance["changes"] = json!(entry.preflight.as_ref().map(|preflight| &preflight.changes));
-    provenance
 }

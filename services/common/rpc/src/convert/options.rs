@@ -56,7 +56,8 @@ pub fn options(options: Option<&v1::Options>) -> Result<RunOptions, Status> {
     };
     let max_age = options.max_age.map_or(Some(Duration::from_hours(24)), super::from_duration);
     let v1::Grant { host_access, caller_namespace } = options.grant.clone().unwrap_or_default();
-    let grant = Grant { host_access, caller_namespace };
+    // What runs on idle slices is other people's work, which gains nothing from whoever starts it.
+    let grant = Grant { host_access: host_access && options.idle_slice.is_none(), caller_namespace };
     Ok(RunOptions {
         choices: Choices { steps, recipes: recipes(&options.recipes)?, timeouts, grant, ..defaults },
         workload: Some(options.workload.clone()).filter(|workload| !workload.is_empty()),
