@@ -1,13 +1,13 @@
 //! What the kustomizations make, on a real API server.
 
-use std::{env, fs, process::Command};
+use std::fs;
 
 use preflight_proto::v1::{Derivation, Level};
-use preflight_testbed::{Cluster, Pool, process, process::eventually, tools};
+use preflight_testbed::{Cluster, Pool, process::eventually, tools};
 use serde_json::{Value, json};
 
-use super::{apply, binary, installed, page};
-use crate::support::repository;
+use super::{apply, installed, page};
+use crate::support::{Preflight, repository};
 
 fn pod(namespace: &Value, template: &Value) -> Value {
     let metadata = json!({"name": "trial", "namespace": namespace, "labels": template["metadata"]["labels"]});
@@ -60,19 +60,17 @@ fn every_kustomization_applies_and_its_pods_are_admitted_and_confined() {
 
 #[test]
 fn the_test_namespace_alone_serves_the_command_line_at_a_low_priority_and_within_a_quota() {
-    let cluster = Cluster::start();
+    let cluster = installed("test-namespace");
     cluster.add_pool(&Pool::tpu("v5e", "tpu-v5-lite-podslice", "2x4"));
     let [install_and_derive] = page::commands("The test namespace");
     let [open_a_mirror] = page::commands("Open a package mirror or model hub");
-    let (home, programs) = (process::scratch(), [binary(), tools::program("kubectl")]);
-    let path = env::join_paths(programs.iter().filter_map(|program| program.parent())).unwrap();
-    let mut bash = Command::new("/bin/bash");
-    bash.env_clear().env("HOME", home.path()).env("PATH", path).env("KUBECONFIG", cluster.kubeconfig());
-    bash.env("PREFLIGHT_OUTPUT", "json").current_dir(repository(""));
+    let user = Preflight::new().env("KUBECONFIG", cluster.kubeconfig()).env("PREFLIGHT_OUTPUT", "json");
 
-    let output = process::run(bash.args(["-ec", &format!("{open_a_mirror}{install_and_derive}")]));
+    let script = format!("cd {:?}\n{install_and_derive}{open_a_mirror}", repository(""));
+    let output = user.shell(&script, &tools::path_with(&["kubectl"])).exits(0).stdout;
 
-    let derivation: Derivation = serde_json::from_str(&output[output.find('{').unwrap()..]).unwrap();
+    let derivation: Derivation =
+        serde_json::from_str(&output[output.find('{').unwrap()..=output.rfind('}').unwrap()]).unwrap();
     assert_eq!(derivation.verdict.unwrap().level(), Level::Hardware);
     let pods = cluster.pods_run();
     assert_eq!(pods.len(), 2);

@@ -7,22 +7,17 @@ mod page;
 mod real_nodes;
 mod rights;
 
-use std::path::PathBuf;
-
-use preflight_testbed::{Cluster, Options};
+use preflight_testbed::{Cluster, Options, process::eventually};
 use serde_json::Value;
 
-use crate::support::{Preflight, repository};
-
-/// The `preflight` under test.
-fn binary() -> PathBuf {
-    Preflight::new().command(&[]).get_program().into()
-}
+use crate::support::repository;
 
 /// A control plane of its own with `deploy/FOLDER` applied. It makes no pod for a Deployment.
 fn installed(folder: &str) -> Cluster {
     let cluster = Cluster::start_with(&Options { fast: true });
     apply(&cluster, folder);
+    let quota = || cluster.get("/api/v1/namespaces/test-preflight/resourcequotas/preflight").unwrap();
+    eventually("the quota is counted, before which it refuses every pod", || quota()["status"]["used"].is_object());
     cluster
 }
 

@@ -11,7 +11,7 @@ use preflight_testbed::{
 };
 
 use super::page::commands;
-use crate::support::repository;
+use crate::support::{binary, repository};
 
 const ACCELERATOR: &str = "tpu-v5-lite-podslice";
 
@@ -38,7 +38,7 @@ fn build_image(images: &Images, binary: &Path) -> String {
 
 /// One ordinary node with a disk and our images, and a TPU slice of two.
 fn cluster(images: &Images) -> RealCluster {
-    let binary = super::binary();
+    let binary = binary();
     let cluster = RealCluster::start(&[Pool::cpu("system", 1), Pool::tpu("v5e", ACCELERATOR, "2x4")], images);
     cluster.load("system", &build_image(images, &binary), "registry.example.com/preflight:0.1.0");
     cluster.load("system", &images.environment("redis"), "docker.io/library/redis:8.8.0");
@@ -123,7 +123,7 @@ fn the_manual_takes_an_empty_cluster_to_a_hardware_pass_and_back() {
     operator.waits_for_two_ready_pods_of_each_role();
     let after = operator.pods("app.kubernetes.io/name in (preflight, redis)", "metadata.uid");
     assert!(after.iter().all(|pod| !before.contains(pod)));
-    let listing = operator.calls("preflight library list");
+    let listing = operator.calls("until preflight library list; do sleep 1; done");
     assert!(listing.contains("device-test"), "{listing}");
 
     let [back_up, restore] = commands("Back up");
