@@ -34,6 +34,20 @@ pub fn a_standby_takes_over_the_run_of_a_leader_that_was_killed(rig: Rig<'_>) {
     assert_eq!(leader(&rig), Value::Null, "a leader that is stopped gives up its lease");
 }
 
+pub fn a_leader_that_stalls_past_its_lease_stands_down(rig: Rig<'_>) {
+    let (services, first) = rig.enforce(&QUICK);
+    eventually("it leads", || first.stderr().contains("now leads"));
+    first.signal(libc::SIGSTOP);
+    let second = rig.controller(&services, &["--gate", "shadow", "--leader-lease", "1h"]);
+    eventually("the standby leads", || second.stderr().contains("now leads"));
+    first.signal(libc::SIGCONT);
+    eventually("the first stands down", || first.stderr().contains("lost its lease"));
+
+    rig.submit(&job("train", ""), &on("spot"));
+    rig.is_admitted("train", &["shadow mode"]);
+    assert!(!first.stderr().contains("Job/train") && rig.runs().is_empty(), "{}", first.stderr());
+}
+
 pub fn a_run_whose_job_left_while_no_controller_ran_is_ended(rig: Rig<'_>) {
     let ((services, first), _never_opened) = (rig.enforce(&[]), rig.hold_runs());
     rig.submit(&job("train", ""), &on("spot"));

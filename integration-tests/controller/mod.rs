@@ -17,7 +17,7 @@ use std::{
 use preflight_testbed::skip;
 
 use self::rig::{Plane, Rig};
-use crate::support::repository;
+use crate::support::{Preflight, repository};
 
 type Path = (&'static str, fn(Rig<'_>));
 
@@ -50,6 +50,7 @@ paths! {
     gate::identical_jobs_share_a_run_which_moves_when_its_job_is_evicted,
     gate::shadow_mode_only_records,
     leaders::a_standby_takes_over_the_run_of_a_leader_that_was_killed,
+    leaders::a_leader_that_stalls_past_its_lease_stands_down,
     leaders::a_run_whose_job_left_while_no_controller_ran_is_ended,
     leaders::all_roles_in_one_process_survive_being_killed_in_mid_run,
     leaders::the_documented_bypass_works_with_the_controller_down,
@@ -74,6 +75,15 @@ fn follow(plane: &Plane, paths: impl IntoIterator<Item = Path>) {
 fn an_older_kueue_with_v1beta1_and_no_count_of_retries_is_gated_too() {
     let differs = |(name, _): &Path| ["topology", "retried", "rejected"].iter().any(|word| name.contains(word));
     follow(&Plane::start("v1beta1", None), PATHS.iter().copied().filter(differs));
+}
+
+#[test]
+fn a_controller_that_cannot_work_is_refused_with_the_cause() {
+    let refusal =
+        |flags: &[&str]| Preflight::new().run(&[&["serve", "--listen", "127.0.0.1:0"], flags].concat()).exits(2).stderr;
+    assert_says(&refusal(&["--role", "controller"]), &["needs a cluster", "--context"]);
+    assert_says(&refusal(&["--gate-hold-limit", "0"]), &["--gate-hold-limit", "from 1s"]);
+    assert_says(&refusal(&["--daily-chip-hours", "NaN"]), &["--daily-chip-hours", "0 or more"]);
 }
 
 fn under_the_real_definitions(version: &'static str) {

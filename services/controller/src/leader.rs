@@ -17,6 +17,8 @@ use tokio_util::sync::CancellationToken;
 use crate::derivations::backoff;
 
 const NAME: &str = "preflight-controller";
+/// A lease that is given up is taken within this time, however long it would have lasted.
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 static LEADS: Gauge<0> = Gauge::new("controller_leader", "Whether this controller leads", []);
 
@@ -70,7 +72,7 @@ struct Candidate<'a> {
 
 impl Candidate<'_> {
     fn pause(&self) -> Duration {
-        self.election.duration / 7
+        (self.election.duration / 7).min(LONGEST_PAUSE)
     }
 
     /// How long a renewal lets us lead.

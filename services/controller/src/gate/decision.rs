@@ -12,8 +12,8 @@ const LONGEST_DELAY: Duration = Duration::from_mins(30);
 /// Kueue copies the message into conditions and events, which have limits of their own.
 const MAX_MESSAGE_BYTES: usize = 4000;
 
-/// Whoever they are blamed on, these come of how Preflight is installed, and the job would not meet them.
-const OF_THE_INSTALLATION: [Cause; 13] = [
+/// Whoever they are blamed on, these come of Preflight and how it is installed, and the job would not meet them.
+const OF_THE_INSTALLATION: [Cause; 15] = [
     Cause::ClusterUnreachable,
     Cause::NotPermitted,
     Cause::NamespaceNotReady,
@@ -26,6 +26,8 @@ const OF_THE_INSTALLATION: [Cause; 13] = [
     Cause::QueueTooSmall,
     Cause::QuotaTooSmall,
     Cause::QuotaInUse,
+    Cause::ChipCap,
+    Cause::RunLost,
     Cause::Cancelled,
 ];
 
