@@ -15,7 +15,10 @@ use super::{
     kueue::{self, CHECK, is},
     rig::{Rig, job, job_set, on},
 };
-use crate::support::{repository, testdata};
+use crate::{
+    monitor::channel,
+    support::{repository, testdata},
+};
 
 const CRASH: &str = "Traceback (most recent call last):\n  File \"train.py\", line 12, in <module>\nKeyError: 'labels'";
 
@@ -118,7 +121,8 @@ pub fn a_workload_may_have_no_flavors_or_a_topology(rig: Rig<'_>) {
 }
 
 pub fn a_broken_job_is_rejected_with_cause_pod_node_and_line(rig: Rig<'_>) {
-    let _running = rig.enforce(&[]);
+    let chat = channel::Channel::open(channel::Service::Slack);
+    let _running = rig.enforce(&["--chat-webhook-url", &chat.url]);
     on_one_host(&rig, Script::new().log(CRASH).exit(1));
     rig.submit(&job("broken", ""), &on("spot"));
     rig.is_rejected("broken", &["CRASH", "KeyError: 'labels'"]);
@@ -128,6 +132,7 @@ pub fn a_broken_job_is_rejected_with_cause_pod_node_and_line(rig: Rig<'_>) {
     let evidence = evidence.each_ref().map(String::as_str);
     rig.is_rejected("broken", &evidence);
     assert_says(&rig.event("broken", "PreflightFailed"), &evidence);
+    assert_says(&chat.hears("Job/broken"), &["Rejected", "KeyError"]);
 
     // A check that takes no chips rejects as well.
     rig.submit(&job_set(job("miscounted", "dcn_data_parallelism=4"), 2), &on("spot"));

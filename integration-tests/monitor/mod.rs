@@ -1,6 +1,6 @@
 //! The monitor, gaps, lookup and chat. What is idle depends on every node, so these have control planes of their own.
 
-mod channel;
+pub mod channel;
 mod chat;
 mod gaps;
 mod lookup;

@@ -18,6 +18,7 @@ use tracing::Instrument;
 
 use crate::{
     Context,
+    chat::Notice,
     chores::{MAX_AGE, Undone},
     jobs::{self, Job, Phase},
 };
@@ -101,6 +102,9 @@ async fn mine(context: Arc<Context>, job: Job) {
         let derivation = context.derive_unattended(&key, source, &found, Options::default()).await?;
         let verdict = derivation.verdict.unwrap_or_default();
         tracing::info!(job = subject, derivation = derivation.id, "derived: {}", verdict.summary);
+        if derivation.preflight.is_some() {
+            context.chat.say(Notice::verdict(key.clone(), "Derived from a job that succeeded", &subject, &verdict));
+        }
         Ok(())
     };
     context.chores.once(&key, &subject, || derive().instrument(tracing::info_span!("watcher", job = subject))).await;

@@ -26,7 +26,10 @@ use super::{
     source::Source,
     workload::{Hold, Workload},
 };
-use crate::derivations::{self, Started, insist, slice_chips};
+use crate::{
+    chat::Notice,
+    derivations::{self, Started, insist, slice_chips},
+};
 
 /// The job's chips should be free. This allows for an autoscaler, and for the pods that the job preempted to leave.
 const QUEUE_TIMEOUT: Duration = Duration::from_mins(15);
@@ -187,12 +190,13 @@ impl Hearing {
 
     async fn answer(&self, decision: &Decision) -> Option<Arc<Workload>> {
         let (gate, uid, reason) = (&self.gate, &self.workload.uid, decision.reason);
-        let (mode, state, message) = match gate.settings().mode {
-            Mode::Enforce => ("enforce", reason.state(), decision.message()),
-            Mode::Shadow => ("shadow", "Ready", shadow::message(decision)),
+        let (mode, state, preface) = match gate.settings().mode {
+            Mode::Enforce => ("enforce", reason.state(), ""),
+            Mode::Shadow => ("shadow", "Ready", shadow::PREFACE),
         };
+        let message = format!("{preface}{}", decision.message());
         let mut fields =
-            vec![("state", state.into()), ("message", message.as_str().into()), ("lastTransitionTime", kueue::now())];
+            vec![("state", state.into()), ("message", message.into()), ("lastTransitionTime", kueue::now())];
         if let (Reason::Retrying(delay), "Retry") = (reason, state) {
             fields.push(("requeueAfterSeconds", delay.as_secs().into()));
             gate.ledger.amend(uid, |page| page.retried.extend([self.hold.id.clone()])).await;
@@ -206,19 +210,31 @@ impl Hearing {
         if state != "Retry" {
             gate.ledger.amend(uid, |page| page.retried.clear()).await;
         }
-        gate.record(&workload, decision, &message).await;
+        gate.record(&workload, format!("gate/{}", self.hold.id), preface, decision).await;
         Some(workload)
     }
 }
 
 impl Gate {
-    /// Tells people of a decision.
-    pub(super) async fn record(&self, workload: &Workload, decision: &Decision, message: &str) {
-        let reason = decision.reason;
-        tracing::info!(job = workload.subject(), reason = reason.name(), "{message}");
-        if !reason.is_routine() {
-            self.kueue.announce(workload, reason.name(), reason == Reason::Passed, message).await;
+    /// Tells people of a decision, after a preface. `key` is the same each time that it is made.
+    pub(super) async fn record(&self, workload: &Workload, key: String, preface: &str, decision: &Decision) {
+        let (reason, subject, message) =
+            (decision.reason, workload.subject(), format!("{preface}{}", decision.message()));
+        tracing::info!(job = subject, reason = reason.name(), "{message}");
+        if reason.is_routine() {
+            return;
         }
+        // Where no recipe knows a team's program, this would be said of every job that it submits.
+        if reason != Reason::NotDerived {
+            let headline = format!("{preface}{}", reason.headline());
+            self.context.chat.say(Notice {
+                key,
+                headline,
+                subject,
+                lines: decision.detail.split_inclusive(". ").map(str::to_owned).collect(),
+            });
+        }
+        self.kueue.announce(workload, reason.name(), reason == Reason::Passed, &message).await;
     }
 
     /// Ends the run that the ledger has for a Workload, if any, and says whether its pods are known to be gone.

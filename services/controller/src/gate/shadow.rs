@@ -16,16 +16,12 @@ use super::{
 };
 use crate::chores::{MAX_AGE, Undone};
 
-const ADMITTED: &str = "Admitted in shadow mode. Enforced, the answer would be:";
-
-pub(super) fn message(decision: &Decision) -> String {
-    format!("{ADMITTED} {}", decision.message())
-}
+pub(super) const PREFACE: &str = "Admitted in shadow mode. Enforced, the answer would be: ";
 
 /// Whether a job has ended that the gate would have held for a run.
 pub(super) fn is_due(workload: &Workload) -> bool {
     workload.finished.as_ref().is_some_and(|(_, at)| *at > Timestamp::now() - MAX_AGE) && {
-        let deferred = message(&Reason::NeedsRun.because(""));
+        let deferred = format!("{PREFACE}{}", Reason::NeedsRun.headline());
         workload.checks.iter().any(|entry| entry["message"] == deferred)
     }
 }
@@ -39,7 +35,7 @@ pub(super) async fn catch_up(gate: Arc<Gate>, workload: Arc<Workload>) {
         let derivation = gate.context.derive_unattended(&key, source.manifest, &found, options).await?;
         let decision = Decision::on(&derivation, 0, gate.settings());
         let fate = workload.finished.as_ref().map_or("", |(reason, _)| reason);
-        gate.record(&workload, &decision, &format!("The job ended as {fate}. {}", message(&decision))).await;
+        gate.record(&workload, key.clone(), &format!("The job ended as {fate}. {PREFACE}"), &decision).await;
         Ok(())
     };
     gate.context.chores.once(&key, &subject, || judge().instrument(tracing::info_span!("shadow", job = subject))).await;
