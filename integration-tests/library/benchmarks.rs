@@ -1,9 +1,8 @@
 //! Prints how long each library command and call takes, on both stores, in a small library and in a large one.
 //!
-//! `BENCH_ENTRIES=1000,100000 BENCH_DERIVATIONS=100,10000 BENCH_WRITES=40000` are the sizes to quote, with `--release`.
+//! `BENCH_ENTRIES=100000 BENCH_DERIVATIONS=10000` size the large one, and the small one is a hundredth of that.
 
 use std::{
-    env,
     fs::File,
     io::{BufWriter, Write},
     time::{Duration, Instant},
@@ -16,14 +15,9 @@ use preflight_store::{Sqlite, Store, redis, sqlite};
 use tokio::runtime::Runtime;
 
 use super::{Preflight as User, Redis, archive, assert_says, client, on_redis};
-use crate::support::testdata;
+use crate::support::{setting, testdata};
 
 const RECIPE: &str = include_str!("harness.yaml");
-
-fn setting(name: &str, default: &str) -> Vec<usize> {
-    let text = env::var(name).unwrap_or(default.to_owned());
-    text.split(',').map(|number| number.parse().unwrap_or_else(|_| panic!("{name} is malformed"))).collect()
-}
 
 /// A real derivation, whose manifest holds the launcher.
 fn derivation() -> Derivation {
@@ -136,6 +130,10 @@ impl Times {
         let lease = Some(Lease { holder: "me".into(), duration: Some(convert::duration(Duration::from_hours(1))) });
         let derivation =
             |round, state: State| Some(Derivation { id: format!("new{round}"), state: state.into(), ..sample.clone() });
+        let flight = |round| {
+            let [name, derivation_id, fingerprint] = ["run", "rider", "print"].map(|kind| format!("{kind}{round}"));
+            Flight { name, derivation_id, fingerprint, ..Default::default() }
+        };
         let recipe = |round| format!("recipe-{}", round + 10);
         let text = |round| RECIPE.replace("NAME", &recipe(round)) + "\n";
         time! {
@@ -158,6 +156,19 @@ impl Times {
                 key: Some(load_derivation_request::Key::Id(format!("new{round}")))
             });
             "ScanDerivations" scan_derivations(_ => ScanDerivationsRequest::default());
+            "ClaimDerivation" claim_derivation(_ => ClaimDerivationRequest { lease: lease.clone() });
+            "BoardFlight" board_flight(round => BoardFlightRequest {
+                offer: Some(flight(round)), key: "key".into(), lease: lease.clone(), ..Default::default()
+            });
+            "ClaimChips" claim_chips(round => ClaimChipsRequest {
+                name: flight(round).name, chips: 4, cap: 16, lifetime: lease.as_ref().unwrap().duration
+            });
+            "SaveFlight" save_flight(round => SaveFlightRequest {
+                name: flight(round).name, lease: lease.clone(), report: Some(FlightReport::default())
+            });
+            "LeaveFlights" leave_flights(round => LeaveFlightsRequest {
+                derivation_id: flight(round).derivation_id, lease: lease.clone(), ..Default::default()
+            });
             "GetRecipe" get_recipe(round => GetRecipeRequest { key: Some(get_recipe_request::Key::Name(recipe(round))) });
             "ListRecipes" list_recipes(_ => ListRecipesRequest { page_size: 20, ..Default::default() });
             "UpdateRecipe" update_recipe(round => UpdateRecipeRequest {
@@ -210,7 +221,8 @@ fn measure(user: &User, entries: usize, derivations: usize, sample: &Derivation)
 #[test]
 #[ignore = "slow"]
 fn every_command_and_call_on_both_stores_at_both_sizes() {
-    let (entries, derivations) = (setting("BENCH_ENTRIES", "100,1000"), setting("BENCH_DERIVATIONS", "50,200"));
+    let (entries, derivations) = (setting("BENCH_ENTRIES", 1000usize), setting("BENCH_DERIVATIONS", 200usize));
+    let (entries, derivations) = ([(entries / 100).max(100), entries], [(derivations / 100).max(50), derivations]);
     let sample = derivation();
     for store in ["SQLite", "Redis"] {
         let [small, large] = [0, 1].map(|size| {
@@ -225,10 +237,11 @@ fn every_command_and_call_on_both_stores_at_both_sizes() {
 }
 
 /// Each caller starts a derivation and ends it, over and over. The earliest are dropped as they go.
+/// The stores run in this process, so only a test built with `--release` gives a figure to quote.
 #[test]
 #[ignore = "slow"]
 fn durable_writes_of_derivations_from_many_callers() {
-    let (callers, writes) = (setting("BENCH_CALLERS", "64")[0], setting("BENCH_WRITES", "2000")[0]);
+    let (callers, writes) = (setting("BENCH_CALLERS", 64usize), setting("BENCH_WRITES", 2000usize));
     let (sample, user, server) = (&derivation(), User::new(), Redis::start());
     let retention = preflight_store::Retention { derivations: (writes / 8) as u32, grace: Duration::ZERO };
     let address = redis::Address { url: server.url(), ..Default::default() };
@@ -252,6 +265,7 @@ fn durable_writes_of_derivations_from_many_callers() {
         let began = Instant::now();
         runtime.block_on(join_all((0..callers).map(caller)));
         let rate = (2 * turns * callers) as f64 / began.elapsed().as_secs_f64();
-        println!("{name}: {rate:.0} writes a second from {callers} callers");
+        let build = if cfg!(debug_assertions) { ", unoptimized" } else { "" };
+        println!("{name}: {rate:.0} writes a second from {callers} callers{build}");
     }
 }
