@@ -95,7 +95,7 @@ impl<'a> Lookout<'a> {
         let Some(event) = self.events.next().await else { return Some(blind("the watch ended")) };
         match event {
             Ok(Event::Apply(object) | Event::InitApply(object)) => {
-                if is_of_run(&json_labels(&object), self.run) && is_unplaced(&object.data) {
+                if run_of(&object) == self.run && is_unplaced(&object.data) {
                     self.unplaced.entry(object.name_any()).or_insert_with(Instant::now);
                 }
                 let kind = waits_for(&self.nodes, self.run, &object)?;
@@ -112,12 +112,8 @@ impl<'a> Lookout<'a> {
     }
 }
 
-fn json_labels(object: &DynamicObject) -> Value {
-    serde_json::json!(object.labels())
-}
-
-fn is_of_run(labels: &Value, run: &str) -> bool {
-    labels[labels::RUN] == run
+fn run_of(pod: &DynamicObject) -> &str {
+    pod.labels().get(labels::RUN).map_or("", String::as_str)
 }
 
 /// A pod that the scheduler has not yet tried may well go to another node.
@@ -129,20 +125,21 @@ fn is_unplaced(pod: &Value) -> bool {
 fn waits_for(nodes: &Nodes, run: &str, object: &DynamicObject) -> Option<&'static str> {
     let (spec, status) = (&object.data["spec"], &object.data["status"]);
     // Taints are not asked about: Kueue adds tolerations only when it admits.
-    let could_use = |labels: &Value, pod: &Value| {
-        !is_of_run(labels, run) && holds_chips(pod) && nodes.iter().any(|(name, node)| node.matches(name, pod))
+    let could_use = |its_run: &str, pod: &Value| {
+        its_run != run && holds_chips(pod) && nodes.iter().any(|(name, node)| node.matches(name, pod))
     };
     if object.metadata.deletion_timestamp.is_some() {
         return None;
     } else if spec["podSets"].is_null() {
-        return (is_unplaced(&object.data) && could_use(&json_labels(object), spec)).then_some("pod");
+        return (is_unplaced(&object.data) && could_use(run_of(object), spec)).then_some("pod");
     }
     let is_through = ["Admitted", "Finished"].iter().any(|kind| condition(status, kind, "True").is_some());
     let is_hopeless =
         condition(status, "QuotaReserved", "False").is_some_and(|it| HOPELESS.contains(&text(&it["reason"])));
     let mut templates = items(&spec["podSets"]).iter().map(|set| &set["template"]);
     let waits = spec["active"] != false && !is_through && !is_hopeless;
-    (waits && templates.any(|it| could_use(&it["metadata"]["labels"], &it["spec"]))).then_some("Workload")
+    (waits && templates.any(|it| could_use(text(&it["metadata"]["labels"][labels::RUN]), &it["spec"])))
+        .then_some("Workload")
 }
 
 #[cfg(test)]
