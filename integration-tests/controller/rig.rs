@@ -1,6 +1,7 @@
 //! A cluster with Kueue's kinds and the controller's overlay, and one test's share of it.
 
 use std::{
+    collections::HashSet,
     fs,
     path::{Path, PathBuf},
     process::Command,
@@ -9,9 +10,10 @@ use std::{
 };
 
 use kube::api::{DynamicObject, PostParams};
+use preflight_core::labels::RUN;
 use preflight_proto::v1::{Derivation, ListDerivationsResponse};
 use preflight_testbed::{
-    Cluster, Gate, Host, Options, Pool, Script,
+    Cluster, Gate, Host, Options, PodRecord, Pool, Script,
     process::{block_on, eventually},
     tools,
 };
@@ -303,7 +305,9 @@ impl<'a> Rig<'a> {
     /// The pool of each preflight that has run in this test.
     pub fn runs(&self) -> Vec<String> {
         let pods = self.cluster.pods_run().split_off(self.earlier_pods);
-        pods.into_iter().filter_map(|pod| pod.node.strip_suffix("-0").map(str::to_owned)).collect()
+        let (mut seen, run) = (HashSet::new(), |pod: &PodRecord| pod.object()["metadata"]["labels"][RUN].to_string());
+        let first_of_each = pods.iter().filter(|pod| seen.insert(run(pod)));
+        first_of_each.map(|pod| pod.node.rsplit_once('-').unwrap().0.to_owned()).collect()
     }
 
     pub fn derivations(&self, services: &Server) -> Vec<Derivation> {
