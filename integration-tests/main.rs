@@ -19,3 +19,4 @@ mod rules;
 mod sandbox;
 mod support;
 mod sync;
+mod telemetry;

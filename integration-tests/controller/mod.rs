@@ -5,6 +5,7 @@ mod budget;
 mod gate;
 mod kueue;
 mod leaders;
+mod observed;
 mod rig;
 mod watcher;
 
@@ -54,6 +55,7 @@ paths! {
     leaders::a_run_whose_job_left_while_no_controller_ran_is_ended,
     leaders::all_roles_in_one_process_survive_being_killed_in_mid_run,
     leaders::the_documented_bypass_works_with_the_controller_down,
+    observed::a_decision_is_one_trace_and_feeds_the_dashboard_and_the_alerts,
     watcher::each_job_that_succeeds_is_derived_once_and_its_pass_admits_the_next,
     watcher::the_daily_budget_holds_across_restarts,
 }

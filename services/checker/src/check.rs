@@ -18,7 +18,7 @@ use preflight_proto::v1::{
 };
 use preflight_rpc::{
     convert::{self, RunOptions},
-    status,
+    status, trace,
 };
 use tonic::{Code, Status};
 
@@ -36,6 +36,7 @@ use crate::{
     reuse::{self, Present},
     review::Review,
     submit::{self, Submission, Submitted},
+    telemetry::Chips,
     watch::now,
 };
 
@@ -217,6 +218,7 @@ impl Check {
         admitted.and(permitted)?;
 
         let choosing = async {
+            let _chips = Chips::queued(expected);
             let has_waited = self.await_chips(queued_at, flight).await?;
             let placement = if has_waited { self.place(&plan).await } else { placement };
             let chosen = plan.chosen.clone();
@@ -228,7 +230,7 @@ impl Check {
         let chosen = tokio::select! {
             biased;
             () = flight.cancelled() => Err(Early::Stopped((Cause::Cancelled, String::new()))),
-            chosen = choosing => chosen,
+            chosen = trace::untraced(choosing) => chosen,
         }?;
         let plan = if chosen == plan.chosen { plan } else { self.plan(chosen)? };
         match flight.create(submit::submit(namespace, plan, expected)).await?? {

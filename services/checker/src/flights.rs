@@ -10,7 +10,7 @@ use std::{
 };
 
 use preflight_proto::v1::{self, CheckResult, FlightReport, FlightStage, Lease, Progress, SaveFlightRequest};
-use preflight_rpc::{LibraryClient, convert, status};
+use preflight_rpc::{LibraryClient, convert, status, trace};
 use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep, sleep_until, timeout},
@@ -329,7 +329,7 @@ impl Flights {
                 stopping.run_until_cancelled(timeout(AFTERCARE, flight.tidy_up(&namespace))).await;
             }
         };
-        self.tasks.spawn(tenure.in_current_span());
+        self.tasks.spawn(trace::untraced(tenure));
         view
     }
 

@@ -31,6 +31,7 @@ use crate::{
     objects::text,
     observe, report,
     submit::Submitted,
+    telemetry::Chips,
     watch::{self, Change, Update, now},
 };
 
@@ -46,6 +47,7 @@ pub(crate) struct Follower<'a> {
     pub run: &'a Submitted,
     pub expected: &'a Expectation,
     pub seen: Observations,
+    pub chips: Chips,
     /// From each image's name to the digest that ran.
     pub image_digests: BTreeMap<String, String>,
     /// The UIDs of the pods that have not ended, by name.
@@ -88,6 +90,7 @@ impl<'a> Follower<'a> {
             _watches: watch::start(namespace, run, &sender),
             templates: run.plan.templates(),
             readers: Some(JoinSet::new()),
+            chips: Chips::queued(expected),
             namespace,
             run,
             expected,
@@ -313,6 +316,7 @@ impl<'a> Follower<'a> {
     pub(crate) fn look_at_nodes(&mut self) {
         let now = now();
         self.seen.now = now;
+        self.chips.recount(&self.seen, self.expected);
         if preflight_judge::trainers_have_ended(&self.seen, self.expected) {
             self.taps.values().for_each(|tap| tap.ended.cancel());
         }

@@ -27,6 +27,7 @@ mod saved;
 mod service;
 mod submit;
 mod sweep;
+mod telemetry;
 mod verdict;
 mod watch;
 
@@ -75,6 +76,7 @@ struct Shared {
 impl Checker {
     /// A checker that records its runs in this library.
     pub fn new(config: Config, library: LibraryClient) -> Self {
+        telemetry::declare();
         let Config { operator, cluster, observations, agents, lease, max_chips } = config;
         let cluster = cluster.map(|client| Arc::new(Cluster::new(client, &operator.namespace)));
         let flights = Flights::new(library.clone(), lease);

@@ -12,7 +12,7 @@ use preflight_proto::v1::{
     self, BoardFlightRequest, CancelCheckRequest, CheckResult, FlightStage, LeaveFlightsRequest, Outcome, Phase,
     Progress, Usage, check_response::Update,
 };
-use preflight_rpc::convert;
+use preflight_rpc::{convert, trace};
 use tokio::sync::watch;
 use tonic::{Code, Status};
 use tracing::Instrument;
@@ -104,7 +104,7 @@ impl Checker {
             }
             Seat::Passenger(check, request) => {
                 tokio::time::sleep(POLL).await;
-                self.board(check, request).await
+                trace::untraced(self.board(check, request)).await
             }
         }
     }

@@ -29,7 +29,7 @@ impl Check {
     ) -> Result<CheckResult, Status> {
         let (expected, judged) = (&self.verified.expectation, follower.seen.clone());
         flight.tell(report::progress(v1::Phase::Releasing, verdict.summary.clone(), &judged, expected));
-        let passed_by_code = verdict.outcome == Outcome::Pass;
+        let (passed_by_code, decided_at) = (verdict.outcome == Outcome::Pass, judged.now);
         if passed_by_code {
             verdict.findings.extend(self.verified.verdict.findings.iter().cloned());
         }
@@ -47,6 +47,7 @@ impl Check {
         }
         let (released, mut judged) = tokio::join!(follower.release(), self.save(judged, unreviewed));
         let released = released && self.vacate().await;
+        follower.chips.settle(&follower.seen, expected, decided_at, released);
 
         let Reviewed { mut verdict, usage, proposal } = self.reviewed(verdict, &judged, flight).await;
         if awaits_review {

@@ -17,7 +17,9 @@ pub fn section(derivation: &Derivation, runs: &[Run]) -> Markup {
     // Also for a reused pass, whose own run is among these.
     let decided = verdict.timeline.and_then(|timeline| time(timeline.decide_time));
     let is_earlier = |run: &&Run| {
-        time(run.end_time) < decided && run.verdict.as_ref().is_some_and(|verdict| verdict.outcome() == Outcome::Pass)
+        !run.imported
+            && time(run.end_time) < decided
+            && run.verdict.as_ref().is_some_and(|verdict| verdict.outcome() == Outcome::Pass)
     };
     let timed = runs.iter().filter(is_earlier).filter_map(|run| Some((date(time(run.end_time)?), run.step_seconds?)));
     let earlier: Vec<_> = timed.take(EARLIER).collect();

@@ -43,7 +43,7 @@ fn periods(derivation: &Derivation, now: Timestamp) -> Vec<Period> {
         ("Queued", "pending", queued),
         ("Starting", "starting", time(run.start_time)),
         ("Running", "running", time(run.run_time)),
-        (if reviewed { "Release, review" } else { "Releasing" }, "own", decided.filter(|_| !reused)),
+        (if reviewed { "Concluding" } else { "Releasing" }, "own", decided.filter(|_| !reused)),
     ];
     let mut to = decided.filter(|_| reused).or(time(derivation.end_time)).unwrap_or(now);
     let mut periods = Vec::new();

@@ -83,25 +83,26 @@ pub fn findings(derivation: &Derivation) -> Markup {
         if verdict.outcome() == Outcome::Pass { ("Warnings", "unsure") } else { ("Findings", word(derivation).1) };
     let next = next_step(derivation);
     let body = html! {
-        @for found in verdict.findings.iter().take(FINDINGS) { (finding(found, tone, &next)) }
+        @for found in verdict.findings.iter().take(FINDINGS) { (finding(found, tone, [&verdict.summary, &next])) }
         (left_out(verdict.findings.len(), FINDINGS, "finding", "preflight derivations show"))
     };
     section("findings", title, if verdict.findings.len() > 1 { "most decisive first" } else { "" }, body)
 }
 
-fn finding(finding: &Finding, tone: &str, next_step: &str) -> Markup {
+/// What the banner has `said` is not repeated.
+fn finding(finding: &Finding, tone: &str, said: [&str; 2]) -> Markup {
+    let is_news = |text: &str| !text.is_empty() && !said.contains(&text);
     html! {
         article.finding {
-            p { code.tag.(tone) { (quote(&finding.code, NAME)) } " " (quote(&finding.message, SENTENCE)) }
-            @if !finding.pod.is_empty() || !finding.node.is_empty() {
-                p.dim.place {
-                    @for (what, name) in [("Pod", &finding.pod), ("Node", &finding.node)] {
-                        @if !name.is_empty() { span { (what) " " code { (quote(name, NAME)) } } }
-                    }
+            p.place {
+                code.tag.(tone) { (quote(&finding.code, NAME)) }
+                @for (what, name) in [("Pod", &finding.pod), ("Node", &finding.node)] {
+                    @if !name.is_empty() { span { span.dim { (what) } " " code { (quote(name, NAME)) } } }
                 }
             }
+            @if is_news(&finding.message) { p { (quote(&finding.message, SENTENCE)) } }
             @if !finding.log_excerpt.is_empty() { pre.log { (quote(&finding.log_excerpt, EXCERPT)) } }
-            @if !finding.remedy.is_empty() && finding.remedy != next_step { p { (quote(&finding.remedy, SENTENCE)) } }
+            @if is_news(&finding.remedy) { p { (quote(&finding.remedy, SENTENCE)) } }
         }
     }
 }

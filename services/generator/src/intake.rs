@@ -6,7 +6,7 @@ use preflight_proto::v1::{
     Derivation, DeriveRequest, LoadDerivationRequest, OpenDerivationRequest, Phase, Progress, RecallRequest, Record,
     State, Usage, load_derivation_request::Key,
 };
-use preflight_rpc::{convert, ending, status};
+use preflight_rpc::{convert, ending, status, trace};
 use tokio::sync::watch;
 use tonic::Status;
 use tracing::Instrument;
@@ -15,6 +15,7 @@ use uuid::Uuid;
 use crate::{
     Generator, Successors, agent, check,
     plan::{self, Plan},
+    telemetry,
     tenure::{Tenure, has_ended},
 };
 
@@ -65,6 +66,7 @@ impl Generator {
             usage: Some(Usage::default()),
             progress: Some(Progress { phase: Phase::Checking.into(), ..Progress::default() }),
             create_time: Some(convert::now()),
+            traceparent: trace::traceparent(),
             ..plan.derivation
         };
         let opening = OpenDerivationRequest {
@@ -76,6 +78,9 @@ impl Generator {
             let record = self.open(OpenDerivationRequest { derivation: Some(ended), ..opening.clone() }).await?;
             // Otherwise this is a repeat of a request that is still under way.
             if let Some(derivation) = record.derivation.filter(has_ended) {
+                if derivation.id == plan.derivation.id {
+                    telemetry::ended(&derivation);
+                }
                 return Ok(watch::channel(derivation).1);
             }
         }

@@ -15,6 +15,7 @@ mod plan;
 mod rules;
 mod service;
 mod takeover;
+mod telemetry;
 mod tenure;
 
 use std::{
@@ -125,6 +126,7 @@ struct Active {
 impl Generator {
     /// A generator that has candidates checked by `checker`, and keeps its state in `library`.
     pub fn new(config: Config, checker: CheckerClient, library: LibraryClient) -> Self {
+        telemetry::declare();
         Self {
             reading: Arc::new(Semaphore::new(config.max_derivations)),
             room: Arc::new(Semaphore::new(config.max_derivations)),

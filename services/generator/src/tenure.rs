@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use backon::Retryable;
 use preflight_proto::v1::{Derivation, Lease, OpenDerivationRequest, Record, SaveDerivationRequest, State, Work};
-use preflight_rpc::{convert, ending, status};
+use preflight_rpc::{convert, ending, status, trace};
 use tokio::{
     sync::{OwnedSemaphorePermit, watch},
     time::{Instant, sleep, timeout},
@@ -14,7 +14,7 @@ use tonic::Status;
 use tracing::Instrument;
 use uuid::Uuid;
 
-use crate::{Active, Generator, POLL, Successors, plan::Plan};
+use crate::{Active, Generator, POLL, Successors, plan::Plan, telemetry};
 
 pub(crate) fn has_ended(derivation: &Derivation) -> bool {
     derivation.state() != State::Running
@@ -61,7 +61,7 @@ impl Tenure {
         let (id, (updates, shown)) = (recorded.id.clone(), watch::channel(recorded));
         let tenure = Self { generator: generator.clone(), id, lease, updates, cancel, hand_over, _room: room };
         tenure.enlist(tenure.holds(&record));
-        generator.tasks.spawn(tenure.see_through(record, plan).in_current_span());
+        generator.tasks.spawn(trace::untraced(tenure.see_through(record, plan)));
         shown
     }
 
@@ -102,10 +102,9 @@ impl Tenure {
                 }
                 // The usage is what an earlier holder spent, which still counts against the agent's budget.
                 self.updates.send_replace(record.derivation.unwrap_or_default());
-                let Some(after) = self.work(record.work.map(|work| (work, record.source_manifest)), &mut plan).await
-                else {
-                    return;
-                };
+                let span = telemetry::span(&self.updates.borrow());
+                let work = self.work(record.work.map(|work| (work, record.source_manifest)), &mut plan);
+                let Some(after) = work.instrument(span).await else { return };
                 record = after;
                 self.delist();
                 // Whoever took it over will finish it, so only a caller is worth waiting for.
@@ -144,7 +143,7 @@ impl Tenure {
         let (generator, limit) = (&self.generator, self.generator.config.lease);
         let derivation = tokio::select! {
             derivation = self.verdict(recorded, plan) => derivation,
-            record = self.renew_until_lost() => {
+            record = trace::untraced(self.renew_until_lost()) => {
                 // Whoever took over joins the run. One that was given up for dead has nobody to wait for it.
                 if record.derivation.as_ref().is_some_and(ending::was_abandoned) {
                     generator.cancel_runs(&self.id, &self.lease.holder).await.inspect_err(unreleased).ok();
@@ -160,7 +159,12 @@ impl Tenure {
         };
         let saving = || self.save(derivation.clone(), self.lease.clone(), generator.config.patience.max(limit));
         match saving.retry(generator.backoff()).when(status::is_broken_link).await {
-            Ok(record) => Some(record),
+            Ok(record) => {
+                if record.holder == self.lease.holder {
+                    record.derivation.iter().for_each(telemetry::ended_after_work);
+                }
+                Some(record)
+            }
             Err(status) => {
                 tracing::warn!("derivation {} has ended, and could not be recorded: {}", self.id, status.message());
                 // Another replica will end it, and callers must all be told the same.

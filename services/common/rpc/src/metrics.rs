@@ -109,6 +109,13 @@ pub struct Held {
     amount: i64,
 }
 
+impl Held {
+    /// Makes the share this large.
+    pub fn resize(&mut self, amount: i64) {
+        self.gauge.inc_by(amount - std::mem::replace(&mut self.amount, amount));
+    }
+}
+
 impl Drop for Held {
     fn drop(&mut self) {
         self.gauge.dec_by(self.amount);

@@ -17,8 +17,8 @@ use crate::{
     trace::{self, Role},
 };
 
-static CALLS: Counter<3> = Counter::new("rpc_calls", "Calls served", ["service", "method", "code"]);
-static SECONDS: Histogram<2> = Histogram::new("rpc_seconds", "Time to the end of a call", ["service", "method"]);
+static CALLS: Counter<3> = Counter::new("rpc_calls", "Calls served", ["role", "method", "code"]);
+static SECONDS: Histogram<2> = Histogram::new("rpc_seconds", "Time to the end of a call", ["role", "method"]);
 
 /// By number, as the gRPC specification spells them.
 const CODES: [&str; 17] = [
@@ -77,7 +77,8 @@ impl Call {
         let (service, method) = name.split_once('/')?;
         let role = Role::serving(service)?;
         // Services also call each other to renew leases and look for work, and that begins no trace.
-        let span = if role == Role::Generator || request.headers().contains_key(trace::TRACEPARENT) {
+        let is_work = role == Role::Generator || matches!(method, "Check" | "OpenSandbox");
+        let span = if is_work || request.headers().contains_key(trace::TRACEPARENT) {
             tracing::info_span!(
                 parent: None,
                 "rpc",

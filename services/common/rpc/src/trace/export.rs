@@ -5,7 +5,7 @@ use std::{
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
-        mpsc,
+        mpsc::{self, RecvTimeoutError},
     },
     thread,
     time::{Duration, Instant},
@@ -121,7 +121,11 @@ impl Export {
             thread::spawn(move || done.send(provider.shutdown()).ok());
         }
         drop(done);
-        while ended.recv_timeout(until.saturating_duration_since(Instant::now())).is_ok() {}
+        let mut answers =
+            std::iter::repeat_with(|| ended.recv_timeout(until.saturating_duration_since(Instant::now())));
+        if answers.find_map(Result::err) == Some(RecvTimeoutError::Timeout) {
+            tracing::warn!("the last spans may be lost, since the collector did not answer in {:?}", self.last_wait);
+        }
         self.runtime.shutdown_background();
     }
 }

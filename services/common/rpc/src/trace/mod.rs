@@ -9,7 +9,7 @@ use std::{collections::HashMap, time::SystemTime};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use opentelemetry::{
-    Context,
+    Context, KeyValue,
     context::FutureExt,
     propagation::TextMapPropagator,
     trace::{Span as _, SpanBuilder, TraceContextExt},
@@ -98,6 +98,16 @@ fn set_parent<'a>(span: &Span, role: Role, field: impl Fn(&str) -> Option<&'a st
     let fields: HashMap<_, _> = named.into_iter().flatten().collect();
     let parent = TraceContextPropagator::new().extract_with_context(&Context::new(), &fields);
     span.set_parent(parent.with_value(role)).ok();
+}
+
+/// Adds attributes to the current span, less those that are empty.
+pub fn describe(attributes: &[(&'static str, &str)]) {
+    Context::map_current(|context| {
+        if context.span().is_recording() {
+            let given = attributes.iter().filter(|(_, value)| !value.is_empty());
+            context.span().set_attributes(given.map(|(name, value)| KeyValue::new(*name, (*value).to_owned())));
+        }
+    });
 }
 
 /// Keeps the calls of a heartbeat or a poll out of the trace.
