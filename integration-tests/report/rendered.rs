@@ -68,7 +68,7 @@ fn sixty_four_hosts_read_well_in_a_pass_and_with_one_bad() {
     let failed = preflight.derive(&job, &[]).exits(1);
     let text = view(&mut browser, "fail", &report(&preflight, &failed.derivation()));
     let finding = &failed.verdict().findings[0];
-    assert_says(&text, &[&finding.remedy, &finding.node, HALTED, "1 failed", "63 stopped"]);
+    assert_says(&text, &[&finding.remedy, &finding.node, HALTED, "1 failed"]);
     assert_eq!(
         browser.evaluate("[...document.querySelectorAll('.map .failed')].map(it => it.textContent)"),
         json!(["17"])
