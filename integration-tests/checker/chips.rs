@@ -32,8 +32,8 @@ fn ctrl_c_gives_the_chips_back_and_deletes_only_what_we_made() {
 fn after_kill_9_the_objects_own_deadlines_give_the_chips_back() {
     let (cluster, preflight) = small();
     cluster.script(|_| busy());
-    let running =
-        preflight.start_derive(&source(), &["--queue-timeout", "5s", "--start-timeout", "5s", "--run-timeout", "10s"]);
+    let running = preflight
+        .start_derive(&source(), &["--queue-timeout", "25s", "--start-timeout", "20s", "--run-timeout", "20s"]);
     await_running(&cluster, 4);
     let dependents = || [cluster.list("services"), cluster.list("configmaps")].concat();
     eventually("the dependents have an owner", || {

@@ -114,3 +114,38 @@ fn a_live_workload_comes_with_its_config_maps_and_is_only_read() {
     assert_eq!(derive("job/live", &flags).exits(0).derivation().source, "Job/live");
     assert!(cluster.requests().iter().all(|request| ["get", "list", "watch"].contains(&request.verb.as_str())));
 }
+
+#[test]
+fn a_job_has_one_fingerprint_in_its_file_and_in_the_cluster() {
+    let job = r#"
+apiVersion: batch/v1
+kind: Job
+metadata: {name: respelled}
+spec:
+  suspend: true
+  template:
+    metadata: {labels: {team: vision}}
+    spec:
+      restartPolicy: Never
+      hostNetwork: false
+      nodeSelector: {cloud.google.com/gke-tpu-accelerator: tpu-v5-lite-podslice, cloud.google.com/gke-tpu-topology: 2x2}
+      tolerations: [{key: google.com/tpu, operator: Exists}]
+      volumes: [{name: shm, emptyDir: {medium: Memory, sizeLimit: 1024Mi}}]
+      containers:
+        - name: main
+          image: registry.example/maxtext:nightly
+          command: [python3, -m, MaxText.train, MaxText/configs/base.yml, steps=9000]
+          ports: [{containerPort: 8471}]
+          env: [{name: EMPTY, value: ""}, {name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}]
+          volumeMounts: [{name: shm, mountPath: /dev/shm, readOnly: false}]
+          resources: {limits: {google.com/tpu: 4, memory: 1.5Gi}, requests: {cpu: 0.5}}
+"#;
+    let cluster = Cluster::shared();
+    cluster.apply(job);
+    let preflight = Preflight::new().on(&cluster);
+    let filed = preflight.derive(job, &["--level", "static"]).exits(0).derivation().preflight.unwrap();
+    let live = preflight.run(&["derive", "job/respelled", "--level", "static", "-o", "json"]).exits(0);
+    let live = live.derivation().preflight.unwrap();
+    let jobs = [&filed, &live].map(|preflight| preflight.manifest.rsplit("---\n").next().unwrap());
+    assert_eq!(filed.fingerprint, live.fingerprint, "\n{}\n{}", jobs[0], jobs[1]);
+}

@@ -4,6 +4,7 @@
 //! to the invariants. What comes out of that, a [`Verified`], is the only thing that can be run.
 
 pub mod authored;
+mod canonical;
 mod changes;
 mod command;
 pub mod expectation;

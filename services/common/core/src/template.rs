@@ -4,7 +4,7 @@
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::{expectation::StepProof, json::Json, pod, settings::Timeouts};
+use crate::{canonical, expectation::StepProof, json::Json, pod, settings::Timeouts};
 
 /// Stands for the name of the preflight, or of one run.
 pub(crate) const NAME: &str = "__preflight_name__";
@@ -89,15 +89,11 @@ impl Objects {
         objects
     }
 
-    /// A hash of everything that runs, and of the proof that it must give. The order of keys does not count.
+    /// A hash of everything that runs, and of the proof that it must give. Spelling and the order of keys do not count.
     pub(crate) fn fingerprint(&self, proof: Option<&StepProof>) -> String {
-        let mut whole = Value::from([self.dependents.clone().into(), self.workload.clone(), serde_json::json!(proof)]);
-        whole.walk_mut("", &mut |path, value| {
-            // A quantity means the same as a number and as a string.
-            if value.is_number() && path.contains(".resources.") {
-                *value = value.to_string().into();
-            }
-        });
+        let mut workload = self.workload.clone();
+        canonical::respell(&mut workload);
+        let mut whole = Value::from([self.dependents.clone().into(), workload, serde_json::json!(proof)]);
         whole.sort_all_objects();
         hash(&whole.to_string())
     }
