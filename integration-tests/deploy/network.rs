@@ -58,7 +58,7 @@ fn lets(policies: &[NetworkPolicy], direction: &str, own: &End, other: &End, por
     let local = policies.iter().filter(|policy| policy.metadata.namespace.as_ref() == Some(home));
     let specs: Vec<_> = (local.filter_map(|policy| policy.spec.clone()))
         .filter(|spec| spec.policy_types.iter().flatten().any(|kind| kind == direction))
-        .filter(|spec| selects(&spec.pod_selector.clone().into(), labels))
+        .filter(|spec| selects(&spec.pod_selector, labels))
         .collect();
     let mut rules = specs.iter().cloned().flat_map(|spec| -> Vec<_> {
         match direction {
