@@ -54,31 +54,33 @@ impl Installation {
     }
 
     pub fn start(&mut self, policy: &str) {
-        for role in ROLES {
-            let files = Preflight::new();
-            self.mount(role, &files);
-            let kubeconfig = self.cluster.kubeconfig_of(namespace_of(role), &format!("preflight-{role}"));
-            let mut pod = files.clone().env("PREFLIGHT_KUBECONFIG", kubeconfig);
-            pod = pod.env("PREFLIGHT_CLUSTER_POLICY", files.file("policy.yaml", policy));
-            for called in calls(role) {
-                let variable = format!("PREFLIGHT_{}_URL", called.trim_end_matches("-executor").to_uppercase());
-                pod = pod.env(&variable, &self.pods[called].url);
-            }
-            let command = format!(
-                "serve --role {role} --auth kubernetes --listen 127.0.0.1:0 --health-listen 127.0.0.1:0 \
-                 --tls-cert tls.crt --tls-key tls.key --tls-ca ca.crt --service-tokens . --sandbox none"
-            );
-            let mut process = pod.spawn(&command.split_whitespace().collect::<Vec<_>>());
-            eventually("the role says where it listens", || {
-                assert!(!process.has_ended(), "{}", process.stderr());
-                process.stderr().contains("Serving") && process.stderr().ends_with('\n')
-            });
-            let said = process.stderr();
-            let address =
-                |start| said.lines().find(|line| line.starts_with(start)).unwrap().rsplit(' ').next().unwrap();
-            let (url, probes) = (address("Serving").to_owned(), address("Probes").to_owned());
-            self.pods.insert(role, Pod { url, probes, files, process });
+        ROLES.into_iter().for_each(|role| self.start_pod(role, policy));
+    }
+
+    /// Any earlier pod of the role is killed.
+    pub fn start_pod(&mut self, role: &'static str, policy: &str) {
+        let files = Preflight::new();
+        self.mount(role, &files);
+        let kubeconfig = self.cluster.kubeconfig_of(namespace_of(role), &format!("preflight-{role}"));
+        let mut pod = files.clone().env("PREFLIGHT_KUBECONFIG", kubeconfig);
+        pod = pod.env("PREFLIGHT_CLUSTER_POLICY", files.file("policy.yaml", policy));
+        for called in calls(role) {
+            let variable = format!("PREFLIGHT_{}_URL", called.trim_end_matches("-executor").to_uppercase());
+            pod = pod.env(&variable, &self.pods[called].url);
         }
+        let command = format!(
+            "serve --role {role} --auth kubernetes --listen 127.0.0.1:0 --health-listen 127.0.0.1:0 \
+                 --tls-cert tls.crt --tls-key tls.key --tls-ca ca.crt --service-tokens . --sandbox none"
+        );
+        let mut process = pod.spawn(&command.split_whitespace().collect::<Vec<_>>());
+        eventually("the role says where it listens", || {
+            assert!(!process.has_ended(), "{}", process.stderr());
+            process.stderr().contains("Serving") && process.stderr().ends_with('\n')
+        });
+        let said = process.stderr();
+        let address = |start| said.lines().find(|line| line.starts_with(start)).unwrap().rsplit(' ').next().unwrap();
+        let (url, probes) = (address("Serving").to_owned(), address("Probes").to_owned());
+        self.pods.insert(role, Pod { url, probes, files, process });
     }
 
     /// Writes a role's Secret and projected tokens as they are now, as a kubelet would.
@@ -152,6 +154,12 @@ impl Installation {
         let credentials = Credentials { token: Token::parse(token).unwrap(), authority, allow_plaintext: false };
         Channel::remote(&self.pods[role].url, &credentials).unwrap()
     }
+}
+
+/// With no TLS. Needs a runtime.
+pub fn plain_channel(url: &str, token: &str) -> Channel {
+    let credentials = Credentials { token: Token::parse(token).unwrap(), authority: None, allow_plaintext: false };
+    Channel::remote(url, &credentials).unwrap()
 }
 
 fn calls(role: &str) -> &'static [&'static str] {

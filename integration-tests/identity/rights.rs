@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use preflight_proto::v1::{DeriveRequest, Grant, Level, Options, Reservation};
+use preflight_proto::v1::{DeriveRequest, Grant, Level, ListDerivationsResponse, Options, Outcome, Reservation, State};
 use preflight_rpc::Channel;
-use preflight_testbed::process::eventually;
+use preflight_testbed::{Gate, Script, process::eventually};
 use tokio::runtime::Runtime;
 use tonic::{
     Code, Status,
@@ -13,7 +13,7 @@ use tonic::{
 };
 use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
 
-use super::rig::{Installation, ROLES, SYSTEM};
+use super::rig::{Installation, ROLES, SYSTEM, plain_channel};
 use crate::{
     cli::{assert_says, pinned, small},
     support::{Preflight, repository},
@@ -133,15 +133,31 @@ fn each_call_is_open_to_just_those_who_need_it() {
 
 #[test]
 fn host_access_needs_its_own_right_even_to_reuse_a_pass() {
-    let installation = Installation::running("4x4", "allow: {hostAccessFrom: [training]}");
+    let policy = "allow: {hostAccessFrom: [training]}";
+    let mut installation = Installation::running("4x4", policy);
     installation.cluster.add_namespace("training");
     let job = pinned(&small()).replace("restartPolicy: Never", "restartPolicy: Never\n              hostNetwork: true");
     let plain_token = installation.caller("default", "plain", &["caller"]);
-    let plain = installation.user(&plain_token);
-    let granted = installation.user(&installation.caller("default", "granted", &["caller", "host-access"]));
+    let granted_token = installation.caller("default", "granted", &["caller", "host-access"]);
 
-    let passed = granted.derive(&job, &[]).exits(0).derivation();
-    assert_eq!(passed.verdict.unwrap().level(), Level::Hardware);
+    // The grant outlives both the caller and the generator that heard of it.
+    let (gate, leaving) = (Gate::new(), installation.user(&granted_token));
+    let held = gate.clone();
+    installation.cluster.script(move |host| Script::new().until(&held).then(host.healthy()));
+    let caller = leaving.start_derive(&job, &[]);
+    eventually("the run has begun", || installation.cluster.pods_run().len() == 4);
+    drop(caller);
+    installation.start_pod("generator", policy);
+    gate.open();
+    let (plain, granted) = (installation.user(&plain_token), installation.user(&granted_token));
+    let only = || {
+        let listed = plain.run(&["derivations", "list", "-o", "json"]).exits(0).stdout;
+        serde_json::from_str::<ListDerivationsResponse>(&listed).unwrap().derivations.remove(0)
+    };
+    eventually("the new generator has ended it", || only().state() != State::Running);
+    let passed = plain.run(&["derivations", "show", &only().id, "-o", "json"]).derivation();
+    let verdict = passed.verdict.unwrap();
+    assert_eq!((verdict.outcome(), verdict.level()), (Outcome::Pass, Level::Hardware), "{verdict:?}");
     let name = passed.preflight.unwrap().name;
     assert!(granted.derive(&job, &[]).exits(0).derivation().reused);
     let listed = installation.user(&installation.caller("training", "listed", &["caller"]));
@@ -160,10 +176,7 @@ fn host_access_needs_its_own_right_even_to_reuse_a_pass() {
     let request = DeriveRequest { source_manifest: job.clone(), options, ..Default::default() };
     let forged = Runtime::new().unwrap().block_on(async {
         let shared = Preflight::new().on(&installation.cluster).serve(&[]);
-        let token = preflight_rpc::Token::parse(&shared.token).unwrap();
-        let credentials = preflight_rpc::Credentials { token, authority: None, allow_plaintext: false };
-        let channels =
-            [installation.channel("generator", &plain_token), Channel::remote(&shared.url(), &credentials).unwrap()];
+        let channels = [installation.channel("generator", &plain_token), plain_channel(&shared.url(), &shared.token)];
         let mut answers = Vec::new();
         for channel in channels {
             answers.push(channel.generator().derive(request.clone()).await.unwrap_err());
@@ -182,9 +195,7 @@ fn host_access_needs_its_own_right_even_to_reuse_a_pass() {
 
     // The port for probes has no TLS, and so offers nothing else.
     Runtime::new().unwrap().block_on(async {
-        let token = preflight_rpc::Token::parse(&plain_token).unwrap();
-        let credentials = preflight_rpc::Credentials { token, authority: None, allow_plaintext: false };
-        let probes = Channel::remote(&installation.pods["generator"].probes, &credentials).unwrap();
+        let probes = plain_channel(&installation.pods["generator"].probes, &plain_token);
         for service in ["", "liveness"] {
             let health = HealthClient::new(probes.clone()).check(HealthCheckRequest { service: service.into() }).await;
             assert_eq!(health.unwrap().get_ref().status(), ServingStatus::Serving);
