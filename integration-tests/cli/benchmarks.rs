@@ -8,7 +8,7 @@ use std::{
 use preflight_testbed::{redis::Redis, tools};
 
 use super::*;
-use crate::support::{Preflight, Server, example, setting, testdata};
+use crate::support::{Preflight, setting, testdata};
 
 const ROUNDS: usize = 21;
 
@@ -76,14 +76,6 @@ fn median(mut times: Vec<Duration>) -> Duration {
     *times.select_nth_unstable(ROUNDS / 2).1
 }
 
-fn load(server: &Server, manifest: &str, level: &str, calls: usize, callers: usize) -> String {
-    let user = Preflight::new();
-    let (file, counts) = (user.file("job.yaml", manifest), [calls, callers].map(|count| count.to_string()));
-    let output = example("load").args([&server.url(), &server.token_file, &file, level]).args(counts).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap().trim().to_owned()
-}
-
 /// The callers, the server and Redis share the machine.
 #[test]
 #[ignore = "slow"]
@@ -97,7 +89,10 @@ fn derive_calls_a_second() {
         let server = Preflight::new().on(&cluster).serve(&flags);
         println!("{store}, idle: {} MB", server.process.megabytes("VmRSS").unwrap());
         let before = cluster.pods_run().len();
-        println!("{store}, 50 identical requests at once: {}", load(&server, &pinned(JOBSET), "hardware", 50, 50));
+        println!(
+            "{store}, 50 identical requests at once: {}",
+            server.client().load(&pinned(JOBSET), "hardware", 50, 50)
+        );
         assert_eq!(cluster.pods_run().len() - before, 64);
         cluster.wait_until_empty();
         for (what, manifest, level, calls, callers) in [
@@ -107,7 +102,7 @@ fn derive_calls_a_second() {
             ("static, each job new", &distinct, "static", calls / 4, 64),
             ("static, one job of 1 MB", &large, "static", calls / 50, 4),
         ] {
-            println!("{store}, {what}: {}", load(&server, manifest, level, calls, callers));
+            println!("{store}, {what}: {}", server.client().load(manifest, level, calls, callers));
         }
     }
 }

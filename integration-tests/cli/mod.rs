@@ -10,6 +10,8 @@ mod serve;
 
 use preflight_testbed::{Cluster, Pool};
 
+use crate::support::assert_says;
+
 /// Three slices of 64 hosts.
 const JOBSET: &str = include_str!("jobset.yaml");
 pub const CREDENTIAL: &str = "not-a-real-credential-0123456789";
@@ -27,11 +29,4 @@ pub fn cluster_with(topology: &str) -> Cluster {
     let cluster = Cluster::shared();
     cluster.add_pool(&Pool::tpu("v5e", "tpu-v5-lite-podslice", topology));
     cluster
-}
-
-#[track_caller]
-pub fn assert_says(text: &str, phrases: &[&str]) {
-    for phrase in phrases {
-        assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}");
-    }
 }

@@ -66,11 +66,11 @@ fn submit(rig: &Rig<'_>, batch: &str, number: usize, settings: &str) {
     rig.create(&workload);
 }
 
-/// `BENCH_ROUNDS=200`. The time is from before Kueue's write of the reservation until a watch shows the answer.
+/// `BENCH_ADMISSIONS=200`. The time is from before Kueue's write of the reservation until a watch shows the answer.
 #[test]
 #[ignore = "slow"]
 fn time_to_admit_on_a_fresh_pass() {
-    let (rounds, plane) = (setting("BENCH_ROUNDS", 10usize), plane());
+    let (rounds, plane) = (setting("BENCH_ADMISSIONS", 10usize), plane());
     let mut rig = Rig::new(&plane);
     rig.kueue = None;
     let _running = rig.enforce(&[]);

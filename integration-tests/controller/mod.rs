@@ -10,7 +10,7 @@ mod rig;
 mod watcher;
 
 use std::{
-    env, fs,
+    env,
     path::PathBuf,
     sync::{LazyLock, Mutex, PoisonError},
 };
@@ -18,7 +18,7 @@ use std::{
 use preflight_testbed::skip;
 
 use self::rig::{Plane, Rig};
-use crate::support::{Preflight, repository};
+use crate::support::{Preflight, assert_says, page};
 
 type Path = (&'static str, fn(Rig<'_>));
 
@@ -109,15 +109,8 @@ fn every_path_holds_under_the_real_definitions_of_v1beta2() {
 
 /// The one code block of the controller's page that holds these words.
 fn documented(words: &str) -> String {
-    let page = fs::read_to_string(repository("docs/controller.md")).unwrap();
-    let blocks: Vec<_> = page.split("```").skip(1).step_by(2).filter(|block| block.contains(words)).collect();
+    let text = page::read("docs/controller.md");
+    let blocks: Vec<_> = page::blocks(&text).map(|(_, block)| block).filter(|block| block.contains(words)).collect();
     let [block] = blocks[..] else { panic!("docs/controller.md has {} blocks with {words:?}", blocks.len()) };
-    block.split_once('\n').unwrap().1.to_owned()
-}
-
-#[track_caller]
-fn assert_says(text: &str, phrases: &[&str]) {
-    for phrase in phrases {
-        assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}");
-    }
+    block.to_owned()
 }

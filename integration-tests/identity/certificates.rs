@@ -4,7 +4,8 @@ use preflight_testbed::process::eventually;
 use serde_json::Value;
 
 use super::rig::{Installation, ROLES, SYSTEM};
-use crate::cli::{assert_says, doctor::Findings, small};
+use crate::cli::{doctor::Findings, small};
+use crate::support::assert_says;
 
 fn results(installation: &Installation, flags: &[&str]) -> Vec<(String, String)> {
     let outcome = installation.operator.run(&[&["certificates", "-o", "json"], flags].concat()).exits(0);

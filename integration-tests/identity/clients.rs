@@ -1,19 +1,16 @@
 //! Runs docs/clients.md.
 
-use std::{env, fs, os::unix::fs::symlink, path::PathBuf, process::Command};
+use std::{env, os::unix::fs::symlink, path::PathBuf, process::Command};
 
 use preflight_testbed::tools;
 
 use super::rig::Installation;
-use crate::{
-    cli::assert_says,
-    support::{Preflight, repository},
-};
+use crate::support::{Preflight, assert_says, page, repository};
 
 #[test]
 fn the_examples_of_the_client_page_get_their_verdicts() {
     let installation = Installation::running("16x16", "{}");
-    let (user, page) = (Preflight::new(), fs::read_to_string(repository("docs/clients.md")).unwrap());
+    let (user, markdown) = (Preflight::new(), page::read("docs/clients.md"));
     for folder in ["proto", "testdata"] {
         symlink(repository(folder), user.home().join(folder)).unwrap();
     }
@@ -24,7 +21,7 @@ fn the_examples_of_the_client_page_get_their_verdicts() {
     let server = installation.pods["generator"].url.replace("https://127.0.0.1", "localhost");
 
     let mut printed = String::new();
-    for (language, text) in page.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n')) {
+    for (language, text) in page::blocks(&markdown) {
         if language == "python" {
             user.file("client/derive.py", text);
         }

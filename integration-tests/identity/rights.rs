@@ -15,8 +15,8 @@ use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus,
 
 use super::rig::{Installation, ROLES, SYSTEM, plain_channel};
 use crate::{
-    cli::{assert_says, pinned, small},
-    support::{Preflight, repository},
+    cli::{pinned, small},
+    support::{Preflight, assert_says, repository},
 };
 
 /// The code of a call that carries no message, and so does nothing once it is let in.

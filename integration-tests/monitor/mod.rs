@@ -9,7 +9,7 @@ mod reruns;
 use preflight_testbed::{Cluster, Host, Options, Pool, Script};
 use serde_json::{Value, json};
 
-use crate::support::{Preflight, one_host_job};
+use crate::support::{Preflight, assert_says, one_host_job};
 
 const V5E: &str = "tpu-v5-lite-podslice";
 /// The image of work that holds its chips until it is deleted.
@@ -54,9 +54,4 @@ fn upgrade(cluster: &Cluster, node: &str, version: &str) {
 /// The node of each preflight's pod, in order.
 fn nodes_used(cluster: &Cluster) -> Vec<String> {
     cluster.pods_run().into_iter().filter(|pod| pod.name != "production").map(|pod| pod.node).collect()
-}
-
-#[track_caller]
-fn assert_says(text: &str, phrases: &[&str]) {
-    assert!(phrases.iter().all(|phrase| text.contains(phrase)), "one of {phrases:?} is not in:\n{text}");
 }

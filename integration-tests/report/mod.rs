@@ -9,8 +9,8 @@ use preflight_testbed::{Gate, Host, Script, process::eventually};
 
 use crate::{
     agents,
-    cli::{CREDENTIAL, assert_says, cluster_with, small},
-    support::Preflight,
+    cli::{CREDENTIAL, cluster_with, small},
+    support::{Preflight, assert_says},
 };
 
 fn report(preflight: &Preflight, derivation: &Derivation) -> String {

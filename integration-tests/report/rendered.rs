@@ -8,8 +8,8 @@ use serde_json::json;
 use super::{browser::Browser, report, stepping};
 use crate::{
     agents,
-    cli::{CREDENTIAL, assert_says, cluster_with, small},
-    support::{Preflight, testdata},
+    cli::{CREDENTIAL, cluster_with, small},
+    support::{Preflight, assert_says, testdata},
 };
 
 const HALTED: &str =

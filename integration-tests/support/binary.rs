@@ -27,8 +27,8 @@ pub fn binary() -> PathBuf {
 }
 
 /// An example that was built beside the binary.
-pub fn example(name: &str) -> Command {
-    Command::new(binary().with_file_name("examples").join(name))
+pub fn example(name: &str) -> PathBuf {
+    binary().with_file_name("examples").join(name)
 }
 
 /// One user's `preflight`: an empty environment, and a temporary home and state folder, which clones share.
@@ -99,6 +99,12 @@ impl Preflight {
     /// Runs a command to its end, with this standard input.
     pub fn run_with_input(&self, arguments: &[&str], input: impl AsRef<[u8]>) -> Outcome {
         self.spawn_with_input(arguments, input.as_ref()).wait()
+    }
+
+    /// Has many callers send a manifest to this user's server, and returns the line that gives their rate.
+    pub fn load(&self, manifest: &str, level: &str, calls: usize, callers: usize) -> String {
+        let arguments = [&self.file("load.yaml", manifest), level, &calls.to_string(), &callers.to_string()];
+        self.start(self.program(example("load"), &arguments), b"").wait().exits(0).stdout.trim().to_owned()
     }
 
     /// Runs a script, which stops at its first failure, with `preflight` before the rest of this `PATH`.

@@ -48,3 +48,10 @@ pub fn one_host_job(model: &str, more_settings: &str) -> String {
     json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": model}, "spec": {"template": {"spec": pod}}})
         .to_string()
 }
+
+#[track_caller]
+pub fn assert_says(text: &str, phrases: &[&str]) {
+    for phrase in phrases {
+        assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}");
+    }
+}

@@ -16,7 +16,7 @@ use preflight_testbed::{
 use tokio::net::TcpListener;
 
 use super::prometheus::{Prometheus, rules};
-use crate::{cli::assert_says, support::repository};
+use crate::support::{assert_says, repository};
 
 /// `N` grows with each scrape.
 const BUSY: &str = r#"preflight_build_info 1

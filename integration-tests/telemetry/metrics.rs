@@ -11,7 +11,10 @@ use super::{
     exporting, get,
     prometheus::{Prometheus, assert_documented, dashboard_queries, is_the_controllers, metrics_named},
 };
-use crate::{agents, cli::assert_says, support::Preflight};
+use crate::{
+    agents,
+    support::{Preflight, assert_says},
+};
 
 #[test]
 fn the_metrics_count_what_happened_and_serve_every_panel_and_alert() {

@@ -13,8 +13,8 @@ use super::{
     tree::{Span, assert_whole, named, paths},
 };
 use crate::{
-    cli::{assert_says, small},
-    support::Preflight,
+    cli::small,
+    support::{Preflight, assert_says},
 };
 
 const PROTOCOLS: [(&str, &str); 2] = [("grpc", "application/grpc"), ("http/protobuf", "application/x-protobuf")];

@@ -1,21 +1,24 @@
 //! Calls `Derive` from many callers at once, and prints how many calls passed each second.
 //!
-//! `load URL TOKEN_FILE MANIFEST static|hardware CALLS CALLERS`. In the manifest, `{call}` becomes the call's number.
+//! `load MANIFEST static|hardware CALLS CALLERS`. In the manifest, `{call}` becomes the call's number. The server is
+//! named by `PREFLIGHT_SERVER`, `PREFLIGHT_TOKEN_FILE` and, for TLS, `PREFLIGHT_TLS_CA`.
 
 use std::{env, error::Error, fs, path::Path, time::Instant};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use preflight_proto::v1::{DeriveRequest, Level, Outcome};
-use preflight_rpc::{Channel, Credentials, Token};
+use preflight_rpc::{Authority, Channel, Credentials, Token};
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<String> = env::args().skip(1).collect();
-    let [url, token, manifest, level, calls, callers] = &arguments[..] else {
-        return Err("usage: load URL TOKEN_FILE MANIFEST static|hardware CALLS CALLERS".into());
+    let [manifest, level, calls, callers] = &arguments[..] else {
+        return Err("usage: load MANIFEST static|hardware CALLS CALLERS".into());
     };
-    let credentials = Credentials { token: Token::read(Path::new(token))?, authority: None, allow_plaintext: false };
-    let generator = Channel::remote(url, &credentials)?.generator();
+    let token = Token::read(Path::new(&env::var("PREFLIGHT_TOKEN_FILE")?))?;
+    let authority = env::var_os("PREFLIGHT_TLS_CA").map(|file| Authority::read(Path::new(&file))).transpose()?;
+    let credentials = Credentials { token, authority, allow_plaintext: false };
+    let generator = Channel::remote(&env::var("PREFLIGHT_SERVER")?, &credentials)?.generator();
     let level = Level::from_str_name(&format!("LEVEL_{}", level.to_uppercase())).ok_or("no such level")?;
     let (manifest, calls) = (fs::read_to_string(manifest)?, calls.parse::<usize>()?);
 
