@@ -1,10 +1,10 @@
 //! Records a request before it is acknowledged: ended if its answer is known, or else with a tenure to see it through.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use preflight_proto::v1::{
-    Derivation, DeriveRequest, LoadDerivationRequest, OpenDerivationRequest, Phase, Progress, RecallRequest, Record,
-    State, Usage, load_derivation_request::Key,
+    CheckResult, Derivation, DeriveRequest, LoadDerivationRequest, OpenDerivationRequest, Phase, Progress,
+    RecallRequest, Record, State, Usage, load_derivation_request::Key,
 };
 use preflight_rpc::{convert, ending, status, trace};
 use tokio::sync::watch;
@@ -21,6 +21,9 @@ use crate::{
 
 /// Past this, a checker that has not said whether it knows the answer is asked for a whole check.
 const RECALL_LIMIT: Duration = Duration::from_secs(5);
+
+/// A request's plan, and the checker's result if it has one at once.
+pub(crate) type Prospect = Result<(Arc<Plan>, Option<CheckResult>), Status>;
 
 type Updates = watch::Receiver<Derivation>;
 
@@ -54,37 +57,44 @@ impl Generator {
     }
 
     async fn record(&self, mut request: DeriveRequest) -> Result<Updates, Status> {
-        let request_digest = plan::normalize(&mut request)?;
-        let key = Some(request.request_id.clone()).filter(|id| !id.is_empty()).map(Key::RequestId);
-        let mut plan = match self.plan(request).await {
-            Ok(plan) => plan,
+        let (request_id, request_digest) = plan::normalize(&mut request)?;
+        let key = Some(request_id.clone()).filter(|id| !id.is_empty()).map(Key::RequestId);
+        let create_time = Some(convert::now());
+        let (plan, recalled) = match self.prospects.answer(&request_digest, self.prospect(request)).await {
+            Ok(prospect) => prospect,
             Err(status) => return self.answer_from_history(key, &request_digest, status).await,
         };
-        plan.derivation = Derivation {
-            id: Uuid::now_v7().to_string(),
+        let (id, traceparent) = (Uuid::now_v7().to_string(), trace::traceparent());
+        let fresh = || Derivation {
+            id: id.clone(),
+            request_id: request_id.clone(),
             state: State::Running.into(),
             usage: Some(Usage::default()),
             progress: Some(Progress { phase: Phase::Checking.into(), ..Progress::default() }),
-            create_time: Some(convert::now()),
-            traceparent: trace::traceparent(),
-            ..plan.derivation
+            create_time,
+            traceparent: traceparent.clone(),
+            ..plan.derivation.clone()
         };
         let opening = OpenDerivationRequest {
             request_digest: request_digest.clone(),
             source_manifest: plan.source_manifest.clone(),
             ..Default::default()
         };
-        if let Some(ended) = self.known_answer(&plan).await {
-            let record = self.open(OpenDerivationRequest { derivation: Some(ended), ..opening.clone() }).await?;
+        if let Some(ended) = self.known_answer(&plan, recalled, fresh) {
+            let record =
+                self.open(OpenDerivationRequest { derivation: Some(ended.clone()), ..opening.clone() }).await?;
             // Otherwise this is a repeat of a request that is still under way.
-            if let Some(derivation) = record.derivation.filter(has_ended) {
-                if derivation.id == plan.derivation.id {
-                    telemetry::ended(&derivation);
+            match record.derivation.filter(has_ended) {
+                Some(recorded) if recorded.id == id => {
+                    telemetry::ended(&ended);
+                    return Ok(watch::channel(ended).1);
                 }
-                return Ok(watch::channel(derivation).1);
+                Some(earlier) => return Ok(watch::channel(earlier).1),
+                None => {}
             }
         }
 
+        let plan = Plan { derivation: fresh(), ..Plan::clone(&plan) };
         let Ok(room) = self.room.clone().try_acquire_owned() else {
             return self.answer_from_history(key, &request_digest, self.overloaded(Duration::from_secs(5))).await;
         };
@@ -104,18 +114,26 @@ impl Generator {
         Ok(joined.unwrap_or_else(|| Tenure::begin(self, record, Some(plan), lease, room)))
     }
 
+    async fn prospect(&self, request: DeriveRequest) -> Prospect {
+        let plan = self.plan(request).await?;
+        let mut recalled = None;
+        if plan.check.is_some() {
+            let (mut checker, check) = (self.checker.clone(), plan.check.clone());
+            let answer = tokio::time::timeout(RECALL_LIMIT, checker.recall(RecallRequest { check })).await;
+            recalled = answer.ok().and_then(|answer| answer.ok()?.into_inner().result);
+        }
+        Ok((Arc::new(plan), recalled))
+    }
+
     /// The derivation ended, if that takes neither the cluster nor a model.
-    async fn known_answer(&self, plan: &Plan) -> Option<Derivation> {
-        let result = match plan.check.clone() {
-            None => None,
-            check => {
-                let mut checker = self.checker.clone();
-                let answer = tokio::time::timeout(RECALL_LIMIT, checker.recall(RecallRequest { check })).await;
-                Some(answer.ok()?.ok()?.into_inner().result?)
-            }
-        };
-        let mut derivation = plan.derivation.clone();
-        match result {
+    fn known_answer(
+        &self,
+        plan: &Plan,
+        recalled: Option<CheckResult>,
+        fresh: impl Fn() -> Derivation,
+    ) -> Option<Derivation> {
+        let mut derivation = (plan.check.is_none() || recalled.is_some()).then(fresh)?;
+        match recalled {
             Some(result) => check::conclude(&mut derivation, result),
             None => ending::close(&mut derivation, State::Succeeded),
         }

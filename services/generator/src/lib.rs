@@ -6,6 +6,7 @@
 //! `learned` recipe, or else goes to the `agent`.
 
 mod agent;
+mod batch;
 mod check;
 mod details;
 mod intake;
@@ -111,6 +112,7 @@ pub struct Generator {
     library: LibraryClient,
     active: Arc<Mutex<HashMap<String, Active>>>,
     turns: Arc<agent::Turns>,
+    prospects: Arc<batch::Batches<intake::Prospect>>,
     reading: Arc<Semaphore>,
     room: Arc<Semaphore>,
     tasks: TaskTracker,
@@ -135,6 +137,7 @@ impl Generator {
             library,
             active: Arc::default(),
             turns: Arc::default(),
+            prospects: Arc::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
         }

@@ -23,6 +23,7 @@ use crate::{
 const MAX_REQUEST_ID_BYTES: usize = 256;
 
 /// What is to be done for a request.
+#[derive(Clone)]
 pub(crate) struct Plan {
     /// All that is known before any check. It has a verdict only if there is nothing to check.
     pub derivation: Derivation,
@@ -44,8 +45,8 @@ pub(crate) enum Origin {
     Library(v1::Preflight),
 }
 
-/// Checks what needs no parsing, spells out the level, and returns the hash by which a repeat is known.
-pub(crate) fn normalize(request: &mut DeriveRequest) -> Result<String, Status> {
+/// Checks what needs no parsing, spells out the level, and takes the id out. Returns it, and the hash of the rest.
+pub(crate) fn normalize(request: &mut DeriveRequest) -> Result<(String, String), Status> {
     if request.request_id.len() > MAX_REQUEST_ID_BYTES {
         return Err(invalid(format!("request_id is longer than {MAX_REQUEST_ID_BYTES} bytes")));
     }
@@ -55,12 +56,14 @@ pub(crate) fn normalize(request: &mut DeriveRequest) -> Result<String, Status> {
     }
     request.set_level(convert::level(convert::requested_level(request.level)?));
     request.options.get_or_insert_default();
-    Ok(format!("{:x}", Sha256::digest(request.encode_to_vec())))
+    let id = std::mem::take(&mut request.request_id);
+    Ok((id, format!("{:x}", Sha256::digest(request.encode_to_vec()))))
 }
 
 impl Generator {
     pub(crate) async fn plan(&self, request: DeriveRequest) -> Result<Plan, Status> {
-        let DeriveRequest { source_manifest, request_id, level, options, candidate_manifest, preflight_name } = request;
+        let DeriveRequest { source_manifest, level, options, candidate_manifest, preflight_name, request_id: _ } =
+            request;
         let options = self.config.with_defaults(options);
         let (source_manifest, options, origin) = if !preflight_name.is_empty() {
             let key = Some(Key::Name(preflight_name));
@@ -72,9 +75,7 @@ impl Generator {
             (source_manifest, options, Origin::Caller(candidate_manifest))
         };
         let check = CheckRequest { attempt: 1, source_manifest, level, options: Some(options), ..Default::default() };
-        let mut plan = self.with_learned(self.draft(check, origin.clone()).await?, &origin).await?;
-        plan.derivation.request_id = request_id;
-        Ok(plan)
+        self.with_learned(self.draft(check, origin.clone()).await?, &origin).await
     }
 
     /// The plan under the recipes that `check` names.

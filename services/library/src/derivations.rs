@@ -70,9 +70,16 @@ impl Library {
             let claim = claim.as_ref().ok_or_else(|| lacks("lease"))?;
             offered = claim.grant(Record { work, ..offered }, self.store.now().await.map_err(failed)?);
         }
+        let offered_key = key_of(&offered);
         let record = self.store.insert_record(offered).await.map_err(failed)?.record;
         if record.request_digest != request_digest {
             return Err(Status::already_exists("this request_id was already used for another request; use a new one"));
+        }
+        if claim.is_none() && key_of(&record) == offered_key {
+            // The caller has the rest.
+            let derivation =
+                record.derivation.map(|it| Derivation { id: it.id, state: it.state, ..Derivation::default() });
+            return Ok(Record { derivation, request_digest, ..Record::default() });
         }
         let Some(claim) = claim.filter(|claim| lease::running(&record) && claim.holder != record.holder) else {
             return Ok(without_work(record));

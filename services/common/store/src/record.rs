@@ -3,7 +3,7 @@
 use std::{mem, time::Duration};
 
 use jiff::Timestamp;
-use preflight_proto::v1::{Derivation, Preflight, Record, State};
+use preflight_proto::v1::{Derivation, Preflight, Record, State, Verdict};
 use prost::Message;
 use sha2::{Digest, Sha256};
 
@@ -92,7 +92,9 @@ fn take_bulk(record: &mut Record) -> Record {
         changes: mem::take(&mut it.changes),
         ..Preflight::default()
     });
-    let derivation = Some(Derivation { preflight, ..Derivation::default() });
+    let verdict = record.derivation.as_mut().and_then(|derivation| derivation.verdict.as_mut());
+    let verdict = verdict.map(|it| Verdict { hosts: mem::take(&mut it.hosts), ..Verdict::default() });
+    let derivation = Some(Derivation { preflight, verdict, ..Derivation::default() });
     let (source_manifest, work) = (mem::take(&mut record.source_manifest), record.work.take());
     Record { derivation, source_manifest, work, ..Record::default() }
 }
@@ -120,7 +122,6 @@ pub fn summary(record: &Record) -> Record {
     if let Some(derivation) = &mut record.derivation {
         derivation.recipe_skeleton.clear();
         if let Some(verdict) = &mut derivation.verdict {
-            verdict.hosts.clear();
             verdict.not_covered.clear();
             verdict.findings.truncate(1);
         }

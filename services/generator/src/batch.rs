@@ -1,0 +1,64 @@
+//! Lets callers who ask the same question at once share an answer, without ever being given a stale one.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Mutex, PoisonError, Weak,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+/// The latest answer to one question, and when work on it began.
+type Lane<T> = tokio::sync::Mutex<Option<(u64, T)>>;
+
+pub(crate) struct Batches<T> {
+    lanes: Mutex<HashMap<String, Weak<Lane<T>>>>,
+    clock: AtomicU64,
+}
+
+impl<T> Default for Batches<T> {
+    fn default() -> Self {
+        Self { lanes: Mutex::default(), clock: AtomicU64::default() }
+    }
+}
+
+impl<T: Clone> Batches<T> {
+    /// The result of `work`, or of another caller's that began after this call did. So a failure that was recorded
+    /// before the call always counts.
+    pub(crate) async fn answer(&self, question: &str, work: impl Future<Output = T>) -> T {
+        let (asked, lane) = (self.tick(), self.lane(question));
+        let mut latest = lane.lock().await;
+        match &*latest {
+            Some((began, answer)) if *began > asked => answer.clone(),
+            _ => latest.insert((self.tick(), work.await)).1.clone(),
+        }
+    }
+
+    fn tick(&self) -> u64 {
+        self.clock.fetch_add(1, Ordering::SeqCst)
+    }
+
+    fn lane(&self, question: &str) -> Arc<Lane<T>> {
+        let mut lanes = self.lanes.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(lane) = lanes.get(question).and_then(Weak::upgrade) {
+            return lane;
+        }
+        lanes.retain(|_, lane| lane.strong_count() > 0);
+        let lane = Arc::default();
+        lanes.insert(question.to_owned(), Arc::downgrade(&lane));
+        lane
+    }
+}
+
+#[tokio::test]
+async fn an_answer_is_shared_only_with_those_who_asked_before_it_was_begun() {
+    let batches = Batches::default();
+    let ask = |question, answer| {
+        batches.answer(question, async move {
+            tokio::task::yield_now().await;
+            answer
+        })
+    };
+    let answers = futures::future::join_all([ask("a", 1), ask("a", 2), ask("a", 3), ask("b", 4)]).await;
+    assert_eq!((answers, ask("a", 5).await), (vec![1, 2, 2, 4], 5));
+}
