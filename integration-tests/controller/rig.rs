@@ -48,6 +48,7 @@ impl Plane {
             install(&cluster, real, ("kueue.x-k8s.io", version), kind, "Cluster");
         }
         cluster.kubectl(&["apply", "--kustomize", repository("deploy/overlays/controller").to_str().unwrap()]);
+        crate::deploy::await_quota(&cluster);
         cluster.apply(&documented("kind: AdmissionCheck").replace("v1beta2", version));
         for tier in TIERS {
             cluster.add_pool(&Pool::tpu(tier, V5E, "2x4").label("tier", tier));

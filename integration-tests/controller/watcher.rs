@@ -82,7 +82,7 @@ pub fn the_daily_budget_holds_across_restarts(rig: Rig<'_>) {
     let controller = rig.controller(&services, &flags("1.3334"));
     let is_tomorrow = || jiff::Timestamp::now().strftime("%F").to_string() != day;
     eventually("it is put off", || controller.stderr().contains("budget has no room") || is_tomorrow());
-    assert!(mined(&rig, &services) == ["Job/first"] || is_tomorrow());
+    assert!(is_tomorrow() || mined(&rig, &services) == ["Job/first"]);
     stop(controller);
 
     let controller = rig.controller(&services, &flags("500"));

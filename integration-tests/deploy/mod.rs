@@ -16,9 +16,14 @@ use crate::support::repository;
 fn installed(folder: &str) -> Cluster {
     let cluster = Cluster::start_with(&Options { fast: true });
     apply(&cluster, folder);
-    let quota = || cluster.get("/api/v1/namespaces/test-preflight/resourcequotas/preflight").unwrap();
-    eventually("the quota is counted, before which it refuses every pod", || quota()["status"]["used"].is_object());
+    await_quota(&cluster);
     cluster
+}
+
+/// Until the test namespace's quota is counted, it refuses every object.
+pub fn await_quota(cluster: &Cluster) {
+    let quota = || cluster.get("/api/v1/namespaces/test-preflight/resourcequotas/preflight").unwrap();
+    eventually("the quota is counted", || quota()["status"]["used"].is_object());
 }
 
 /// Applies `deploy/FOLDER`, and returns its objects as the API server has them.

@@ -36,6 +36,7 @@ impl Installation {
     pub fn applied() -> Self {
         let cluster = Cluster::start_with(&Options { fast: true });
         cluster.kubectl(&["apply", "--kustomize", repository("deploy").to_str().unwrap()]);
+        crate::deploy::await_quota(&cluster);
         let installation = Self { pods: HashMap::new(), operator: Preflight::new().on(&cluster), cluster };
         for role in ROLES {
             let account = format!("{}:preflight-{role}", namespace_of(role));

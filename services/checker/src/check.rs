@@ -97,9 +97,9 @@ impl Check {
     pub(crate) fn key(&self) -> String {
         let reuse = (reuse::is_allowed(&self.verified, &self.options), self.options.max_age);
         // A review is of one derivation's recipe, and is paid from its budget.
-        // A run that gives way must not take another's with it.
-        let alone = (self.review.is_some() || self.options.idle_slice.is_some()).then_some(&self.name);
-        let alone = (alone, self.options.reuse_only, &self.options.reservation);
+        // A run that gives way must not take another's with it, and one on a job's quota must end when that job leaves.
+        let alone = self.review.is_some() || self.options.idle_slice.is_some() || self.options.reservation.is_some();
+        let alone = (alone.then_some(&self.name), self.options.reuse_only);
         format!(
             "{:?}",
             (self.fingerprint(), alone, self.limits(), reuse, &self.verified.expectation, &self.verified.verdict)

@@ -168,7 +168,7 @@ impl Checker {
         }
 
         let no_cluster =
-            || status::invalid("this level needs a cluster; name one with --context, --kubeconfig or --in-cluster");
+            || status::invalid("this level needs a cluster, and the server names none; ask for the static level");
         let cluster = self.0.cluster.clone().ok_or_else(no_cluster)?;
         if let Some(refusal) = verified.forbidden.clone() {
             return Err(refused(refusal));

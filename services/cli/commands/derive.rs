@@ -81,7 +81,7 @@ struct JobFlags {
 
 #[derive(Debug, Args)]
 struct RequestFlags {
-    /// How far to verify [default: hardware if a cluster or --server is named, else static]
+    /// How far to verify [default: hardware for `run`, or if a cluster or --server is named; else static]
     #[arg(long, env = "PREFLIGHT_LEVEL", ignore_case = true)]
     level: Option<Level>,
     /// Makes the command safe to repeat: the same id gives the same derivation

@@ -92,7 +92,7 @@ pub async fn recipes(command: &Recipes, globals: &Globals) -> Result<()> {
         Recipes::Edit { name, file } => {
             let request = UpdateRecipeRequest { name: name.clone(), text: input::read(file)?, imported_over: None };
             let recipe = library.update_recipe(request).await?.into_inner().recipe.unwrap_or_default();
-            let rest = if recipe.awaits_approval { "; it has a harness, and waits for `library approve`" } else { "" };
+            let rest = if recipe.awaits_approval { "; it waits for `library approve`" } else { "" };
             terminal::note(&format!("changed {name}{rest}"));
             Ok(())
         }

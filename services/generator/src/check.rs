@@ -16,6 +16,8 @@ use crate::{Generator, tenure::Tenure};
 /// How much longer the checkers may stay away once one of them has begun, since a run may then be at stake.
 const PATIENCE_WITH_A_RUN: u32 = 10;
 
+pub(crate) const RELEASE_UNCONFIRMED: &str = "RELEASE_UNCONFIRMED";
+
 impl Tenure {
     /// Publishes progress, and returns the derivation ended.
     pub(crate) async fn check(&self, request: &CheckRequest, updates: &watch::Sender<Derivation>) -> Derivation {
@@ -81,7 +83,7 @@ impl Tenure {
             }
             Ok(None) => {}
             Err(status) => derivation.verdict.get_or_insert_default().findings.push(convert::finding(&Finding::new(
-                "RELEASE_UNCONFIRMED",
+                RELEASE_UNCONFIRMED,
                 format!("The checker did not confirm that the chips are released: {}", status.message()),
                 "The run ends by its own deadlines. To end it now, delete its Job in the test namespace.",
             ))),

@@ -71,7 +71,9 @@ impl Generator {
 pub(crate) fn awaits_approval(name: &str) -> Finding {
     Finding::new(
         "RECIPE_AWAITS_APPROVAL",
-        format!("The learned recipe {name} has a harness, and is not applied until someone approves it."),
+        format!(
+            "The learned recipe {name} has a harness or came from git, and is not applied until someone approves it."
+        ),
         format!("Read it with `preflight library recipes show {name}`, then run `preflight library approve {name}`."),
     )
 }

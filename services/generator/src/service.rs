@@ -9,7 +9,7 @@ use preflight_rpc::{access, ending, status::invalid};
 use tokio::sync::watch;
 use tonic::{Request, Response, Status};
 
-use crate::{Generator, POLL, tenure::has_ended};
+use crate::{Generator, POLL, check::RELEASE_UNCONFIRMED, tenure::has_ended};
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -64,7 +64,9 @@ impl GeneratorService for Generator {
         }
         let derivation = changes.try_fold(Derivation::default(), |_, latest| async { Ok(latest) }).await?;
         // One that broke off may have left its run behind.
-        if derivation.state() == State::Failed || ending::was_abandoned(&derivation) {
+        let mut findings = derivation.verdict.iter().flat_map(|verdict| &verdict.findings);
+        let unreleased = findings.any(|finding| finding.code == RELEASE_UNCONFIRMED);
+        if unreleased || derivation.state() == State::Failed || ending::was_abandoned(&derivation) {
             self.cancel_runs(&id, "").await?;
         }
         Ok(Response::new(CancelDerivationResponse { derivation: Some(derivation) }))

@@ -27,7 +27,7 @@ Examples:
   preflight doctor --context test --provider gemini  also a cluster, what is installed there, and a model
   preflight doctor --server URL --token-file token   a server, as this caller sees it
 
-Give it the flags that you give to `derive`. It takes no chips, and calls no model.
+Name the cluster, server, store and model as for `derive`. It takes no chips, and calls no model.
 Exit codes: 0 no problem was found, 1 some were, 2 usage.")]
 pub struct Args {
     /// Look only at what these roles need, as inside one of their pods [default: all]

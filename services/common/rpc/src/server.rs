@@ -127,6 +127,7 @@ impl Server {
             let builder = tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(preflight_proto::DESCRIPTORS)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+                .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
                 .register_encoded_file_descriptor_set(v1::FILE_DESCRIPTOR_SET)
                 .register_encoded_file_descriptor_set(v1alpha::FILE_DESCRIPTOR_SET)
                 .include_reflection_service(false);

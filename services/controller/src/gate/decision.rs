@@ -13,13 +13,14 @@ const LONGEST_DELAY: Duration = Duration::from_mins(30);
 const MAX_MESSAGE_BYTES: usize = 4000;
 
 /// Whoever they are blamed on, these come of Preflight and how it is installed, and the job would not meet them.
-const OF_THE_INSTALLATION: [Cause; 15] = [
+const OF_THE_INSTALLATION: [Cause; 16] = [
     Cause::ClusterUnreachable,
     Cause::NotPermitted,
     Cause::NamespaceNotReady,
     Cause::KindNotInstalled,
     Cause::PodRefused,
     Cause::AdmissionDenied,
+    Cause::ImagePullDenied,
     Cause::NameTaken,
     Cause::PodAltered,
     Cause::QueueMisconfigured,
@@ -158,6 +159,8 @@ fn reason(derivation: &Derivation, verdict: &Verdict) -> Option<Reason> {
         (Outcome::Pass, _) if verdict.level() != Level::Hardware => Some(Reason::OwnFault),
         (Outcome::Pass, _) if holds_chips => None,
         (Outcome::Pass, _) => Some(if derivation.reused { Reason::FreshPass } else { Reason::Passed }),
+        // Kueue chose the flavor, whose pool may only be tainted or away for maintenance.
+        _ if is_decided_by(verdict, Cause::NeverSchedules) => None,
         (Outcome::Fail, Blame::Workload) if derivation.unapproved_recipe.is_empty() => Some(Reason::Failed),
         (Outcome::Fail, Blame::Workload) => Some(Reason::UnapprovedRecipe),
         _ if derivation.preflight.is_none() => Some(Reason::NotDerived),
@@ -213,7 +216,9 @@ mod tests {
     #[test]
     fn of_all_causes_only_the_workloads_reject_and_only_under_an_approved_recipe() {
         for &cause in Cause::ALL {
-            let is_the_jobs = cause.outcome() == Ran::Fail(Who::Workload) && !OF_THE_INSTALLATION.contains(&cause);
+            let is_the_jobs = cause.outcome() == Ran::Fail(Who::Workload)
+                && !OF_THE_INSTALLATION.contains(&cause)
+                && cause != Cause::NeverSchedules;
             assert_eq!(reason_for(&ended(cause)) == Reason::Failed, is_the_jobs, "{cause:?}");
             let unapproved = Derivation { unapproved_recipe: "learned".to_owned(), ..ended(cause) };
             assert_ne!(reason_for(&unapproved), Reason::Failed, "{cause:?}");
@@ -223,7 +228,9 @@ mod tests {
 
     #[test]
     fn the_clusters_faults_are_retried_and_ours_admit() {
-        for cause in [Cause::HardwareFault, Cause::Preempted, Cause::RunTimeout, Cause::ChipsNotReleased] {
+        for cause in
+            [Cause::HardwareFault, Cause::NeverSchedules, Cause::Preempted, Cause::RunTimeout, Cause::ChipsNotReleased]
+        {
             assert_eq!(reason_for(&ended(cause)), Reason::Retrying(MINUTE), "{cause:?}");
         }
         for cause in [Cause::CloudAccess, Cause::NotPermitted, Cause::QuotaTooSmall, Cause::QueueTooSmall] {

@@ -23,6 +23,7 @@ use super::{
     ledger::Run,
     shadow,
     sharing::Ending,
+    sharing::Shrinking,
     source::Source,
     workload::{Hold, Workload},
 };
@@ -113,15 +114,15 @@ impl Hearing {
             return Ok(Reason::NeedsRun.because(""));
         }
 
-        let (fingerprint, slices) =
-            (known.preflight.unwrap_or_default().fingerprint, known.shape.unwrap_or_default().slices);
+        let shrinking = Shrinking::of(&known);
+        let fingerprint = known.preflight.unwrap_or_default().fingerprint;
         self.hold_with("").await;
         let turn = gate.sharing.turn(&fingerprint).await;
-        let ending = match turn.ending(slices, self.began) {
+        let ending = match turn.ending(&shrinking, self.began) {
             Some(shared) => shared,
             None => {
                 let own = self.run(&source).await;
-                turn.end(slices, own.clone());
+                turn.end(shrinking, own.clone());
                 own
             }
         };

@@ -15,8 +15,26 @@ use tonic::Status;
 
 pub(super) type Ending = Result<Arc<Derivation>, Status>;
 
-/// By the job's number of slices, which the fingerprint leaves out though the blame for a failure depends on it.
-type Endings = HashMap<i32, (Instant, Ending)>;
+type Endings = HashMap<Shrinking, (Instant, Ending)>;
+
+/// What shrinking took from a job. The fingerprint leaves that out, though the blame for a failure depends on it.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Shrinking {
+    slices: i32,
+    /// The path and the reason of each change, but for those to names and labels.
+    changes: Vec<(String, String)>,
+}
+
+impl Shrinking {
+    pub(super) fn of(derivation: &Derivation) -> Self {
+        let changes = derivation.preflight.iter().flat_map(|preflight| &preflight.changes);
+        let changes = changes.filter(|change| !change.path.contains("metadata."));
+        Self {
+            slices: derivation.shape.as_ref().map_or(0, |shape| shape.slices),
+            changes: changes.map(|change| (change.path.clone(), change.reason.clone())).collect(),
+        }
+    }
+}
 
 pub(super) struct Sharing {
     /// No job waits longer than this, so no older ending is wanted.
@@ -48,16 +66,16 @@ impl Sharing {
 impl Turn {
     /// How a run ended that speaks for a job which has waited `since` then. Whether an earlier pass still does is for the
     /// checker to say, and an earlier failure speaks for no later job.
-    pub(super) fn ending(&self, slices: i32, since: Instant) -> Option<Ending> {
+    pub(super) fn ending(&self, shrinking: &Shrinking, since: Instant) -> Option<Ending> {
         let is_pass = |run: &Derivation| run.verdict.as_ref().is_some_and(|verdict| verdict.outcome() == Outcome::Pass);
         let fitting = self.0.iter().filter(|(of, (at, ending))| {
-            *at >= since && (**of == slices || ending.as_ref().is_ok_and(|run| is_pass(run)))
+            *at >= since && (*of == shrinking || ending.as_ref().is_ok_and(|run| is_pass(run)))
         });
         fitting.map(|(_, ended)| ended).max_by_key(|(at, _)| *at).map(|(_, ending)| ending.clone())
     }
 
-    pub(super) fn end(mut self, slices: i32, ending: Ending) {
-        self.0.insert(slices, (Instant::now(), ending));
+    pub(super) fn end(mut self, shrinking: Shrinking, ending: Ending) {
+        self.0.insert(shrinking, (Instant::now(), ending));
     }
 }
 
@@ -73,13 +91,17 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_run_speaks_for_those_who_waited_and_a_failure_only_for_as_many_slices() {
+    async fn a_run_speaks_for_those_who_waited_and_a_failure_only_for_jobs_shrunk_alike() {
+        let one = Shrinking { slices: 1, changes: Vec::new() };
+        let four = Shrinking { slices: 4, ..one.clone() };
+        let secretive = Shrinking { changes: vec![("env[HF_TOKEN]".into(), "a Secret".into())], ..one.clone() };
         let (sharing, before) = (Sharing::new(Duration::from_hours(1)), Instant::now());
-        sharing.turn("failing").await.end(1, ran(Outcome::Fail));
-        sharing.turn("passing").await.end(1, ran(Outcome::Pass));
+        sharing.turn("failing").await.end(one.clone(), ran(Outcome::Fail));
+        sharing.turn("passing").await.end(one.clone(), ran(Outcome::Pass));
         let (failing, passing) = (sharing.turn("failing").await, sharing.turn("passing").await);
-        assert!(failing.ending(1, before).is_some() && failing.ending(4, before).is_none());
-        assert!(passing.ending(4, before).is_some());
-        assert!(passing.ending(1, Instant::now() + Duration::from_secs(1)).is_none());
+        assert!(failing.ending(&one, before).is_some() && failing.ending(&four, before).is_none());
+        assert!(failing.ending(&secretive, before).is_none());
+        assert!(passing.ending(&four, before).is_some());
+        assert!(passing.ending(&one, Instant::now() + Duration::from_secs(1)).is_none());
     }
 }

@@ -93,6 +93,20 @@ async fn any_generator_can_cancel_and_waits_for_the_release() {
 }
 
 #[tokio::test]
+async fn a_cancel_fails_until_the_release_is_confirmed() {
+    let mut rig = Rig::new();
+    let generator = rig.generator(LONG_LEASE);
+    let id = start(&generator, request("")).await.unwrap().id;
+    let _running = rig.call().await;
+    *rig.checker.cannot_cancel.lock().unwrap() = true;
+    let asked = preflight_proto::v1::CancelDerivationRequest { id: id.clone() };
+    generator.clone().cancel_derivation(asked).await.unwrap_err();
+    *rig.checker.cannot_cancel.lock().unwrap() = false;
+    cancel(&generator, &id).await;
+    assert_eq!(rig.cancelled(), [id]);
+}
+
+#[tokio::test]
 async fn a_derivation_whose_process_died_ends_and_its_run_can_be_cancelled() {
     let mut rig = Rig::new();
     let generator = rig.generator(LONG_LEASE);

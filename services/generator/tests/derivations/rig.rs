@@ -52,6 +52,7 @@ impl Call {
 pub struct Checker {
     calls: mpsc::UnboundedSender<Call>,
     pub cancelled: Arc<Mutex<Vec<String>>>,
+    pub cannot_cancel: Arc<Mutex<bool>>,
     pub pools: Arc<Mutex<Option<Vec<Pool>>>>,
 }
 
@@ -75,6 +76,9 @@ impl CheckerService for Checker {
         &self,
         request: Request<CancelCheckRequest>,
     ) -> Result<Response<CancelCheckResponse>, Status> {
+        if *self.cannot_cancel.lock().unwrap() {
+            return Err(Status::internal("the cluster is away"));
+        }
         self.cancelled.lock().unwrap().push(request.into_inner().derivation_id);
         let usage = Usage { slice_runs: 1, chip_seconds: 7.0, ..Default::default() };
         Ok(Response::new(CancelCheckResponse { usage: Some(usage) }))
@@ -102,7 +106,8 @@ pub struct Rig {
 impl Rig {
     pub fn new() -> Self {
         let (sender, calls) = mpsc::unbounded_channel();
-        let checker = Checker { calls: sender, cancelled: Arc::default(), pools: Arc::default() };
+        let checker =
+            Checker { calls: sender, cancelled: Arc::default(), cannot_cancel: Arc::default(), pools: Arc::default() };
         Self { folder: tempfile::tempdir().unwrap(), checker, calls }
     }
 
