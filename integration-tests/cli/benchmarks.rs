@@ -2,13 +2,14 @@
 
 use std::{
     process::{Command, Stdio},
+    thread,
     time::{Duration, Instant},
 };
 
 use preflight_testbed::{redis::Redis, tools};
 
 use super::*;
-use crate::support::{Preflight, setting, testdata};
+use crate::support::{Preflight, Server, setting, testdata};
 
 const ROUNDS: usize = 21;
 
@@ -87,7 +88,6 @@ fn derive_calls_a_second() {
     assert_ne!(distinct, usual);
     for (store, flags) in [("SQLite", vec![]), ("Redis", vec!["--redis-url", &redis.url()])] {
         let server = Preflight::new().on(&cluster).serve(&flags);
-        println!("{store}, idle: {} MB", server.process.megabytes("VmRSS").unwrap());
         let before = cluster.pods_run().len();
         println!(
             "{store}, 50 identical requests at once: {}",
@@ -105,4 +105,25 @@ fn derive_calls_a_second() {
             println!("{store}, {what}: {}", server.client().load(manifest, level, calls, callers));
         }
     }
+}
+
+#[test]
+#[ignore = "slow"]
+fn memory_of_idle_services() {
+    let (cluster, redis) = (cluster_with("16x16"), Redis::start());
+    let user = Preflight::new().on(&cluster).env("PATH", tools::path_with(&["bwrap", "kubectl", "jq", "yq"]));
+    let show = |what: &str, server: &Server| {
+        thread::sleep(Duration::from_secs(2));
+        let [resident, own] = ["VmRSS", "RssAnon"].map(|field| server.process.megabytes(field).unwrap());
+        println!("{what}: {resident} MB resident, of which {own} MB is not mapped from files");
+    };
+    let library = user.serve(&["--role", "library", "--redis-url", &redis.url()]);
+    let user = user.env("PREFLIGHT_LIBRARY_URL", library.url());
+    let checker = user.serve_beside(&library, &["--role", "checker"]);
+    let generator = user.serve_beside(&library, &["--role", "generator", "--checker-url", &checker.url()]);
+    show("library", &library);
+    show("checker", &checker);
+    show("generator", &generator);
+    show("sandbox-executor", &user.serve(&["--role", "sandbox-executor"]));
+    show("all four in one process", &Preflight::new().on(&cluster).serve(&[]));
 }
