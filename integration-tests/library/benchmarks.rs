@@ -128,8 +128,14 @@ impl Times {
         let by_fingerprint =
             |round| get_entry_request::Key::Fingerprint(entry(round + 20).preflight.unwrap().fingerprint);
         let lease = Some(Lease { holder: "me".into(), duration: Some(convert::duration(Duration::from_hours(1))) });
-        let derivation =
-            |round, state: State| Some(Derivation { id: format!("new{round}"), state: state.into(), ..sample.clone() });
+        let derivation = |round, state: State| {
+            Some(Derivation {
+                id: format!("new{round}"),
+                state: state.into(),
+                end_time: Some(convert::now()),
+                ..sample.clone()
+            })
+        };
         let flight = |round| {
             let [name, derivation_id, fingerprint] = ["run", "rider", "print"].map(|kind| format!("{kind}{round}"));
             Flight { name, derivation_id, fingerprint, ..Default::default() }
