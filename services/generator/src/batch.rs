@@ -1,24 +1,18 @@
 //! Lets callers who ask the same question at once share an answer, without ever being given a stale one.
 
-use std::{
-    collections::HashMap,
-    sync::{
-        Arc, Mutex, PoisonError, Weak,
-        atomic::{AtomicU64, Ordering},
-    },
-};
+use std::sync::atomic::{AtomicU64, Ordering};
 
-/// The latest answer to one question, and when work on it began.
-type Lane<T> = tokio::sync::Mutex<Option<(u64, T)>>;
+use crate::lanes::Lanes;
 
 pub(crate) struct Batches<T> {
-    lanes: Mutex<HashMap<String, Weak<Lane<T>>>>,
+    /// The latest answer to each question, and when work on it began.
+    lanes: Lanes<Option<(u64, T)>>,
     clock: AtomicU64,
 }
 
 impl<T> Default for Batches<T> {
     fn default() -> Self {
-        Self { lanes: Mutex::default(), clock: AtomicU64::default() }
+        Self { lanes: Lanes::default(), clock: AtomicU64::default() }
     }
 }
 
@@ -26,8 +20,8 @@ impl<T: Clone> Batches<T> {
     /// The result of `work`, or of another caller's that began after this call did. So a failure that was recorded
     /// before the call always counts.
     pub(crate) async fn answer(&self, question: &str, work: impl Future<Output = T>) -> T {
-        let (asked, lane) = (self.tick(), self.lane(question));
-        let mut latest = lane.lock().await;
+        let asked = self.tick();
+        let mut latest = self.lanes.enter(question).await;
         match &*latest {
             Some((began, answer)) if *began > asked => answer.clone(),
             _ => latest.insert((self.tick(), work.await)).1.clone(),
@@ -36,17 +30,6 @@ impl<T: Clone> Batches<T> {
 
     fn tick(&self) -> u64 {
         self.clock.fetch_add(1, Ordering::SeqCst)
-    }
-
-    fn lane(&self, question: &str) -> Arc<Lane<T>> {
-        let mut lanes = self.lanes.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(lane) = lanes.get(question).and_then(Weak::upgrade) {
-            return lane;
-        }
-        lanes.retain(|_, lane| lane.strong_count() > 0);
-        let lane = Arc::default();
-        lanes.insert(question.to_owned(), Arc::downgrade(&lane));
-        lane
     }
 }
 

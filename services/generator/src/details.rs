@@ -1,10 +1,8 @@
 //! Gathers from the library what a report on a derivation shows.
 
 use preflight_agent::show::clip;
-use preflight_proto::v1::{
-    Derivation, Details, Event, GetEntryRequest, ListEventsRequest, Run, get_entry_request, load_derivation_request,
-};
-use tonic::{Code, Status};
+use preflight_proto::v1::{Derivation, Details, Event, ListEventsRequest, Run, load_derivation_request};
+use tonic::Status;
 
 use crate::Generator;
 
@@ -21,12 +19,7 @@ impl Generator {
 
     async fn runs(&self, derivation: &Derivation) -> Result<Vec<Run>, Status> {
         let Some(preflight) = &derivation.preflight else { return Ok(Vec::new()) };
-        let key = Some(get_entry_request::Key::Fingerprint(preflight.fingerprint.clone()));
-        let mut runs = match self.library.clone().get_entry(GetEntryRequest { key }).await {
-            Ok(found) => found.into_inner().entry.unwrap_or_default().runs,
-            Err(status) if status.code() == Code::NotFound => Vec::new(),
-            Err(status) => return Err(status),
-        };
+        let mut runs = self.stored(&preflight.fingerprint).await?.unwrap_or_default().runs;
         for run in &mut runs {
             run.evidence.clear();
             run.verdict.iter_mut().for_each(|verdict| verdict.hosts.clear());

@@ -1,6 +1,9 @@
 //! A program that no recipe of the caller's knows, and what the library has learned about it.
 
-use preflight_core::{authored::Brief, verdict::Finding};
+use preflight_core::{
+    authored::Brief,
+    verdict::{Finding, NEEDS_RECIPE},
+};
 use preflight_proto::v1::{
     CheckRequest, Derivation, GetRecipeRequest, LearnedRecipe, RecipeSubject, get_recipe_request::Key,
 };
@@ -25,7 +28,7 @@ pub(crate) struct Unknown {
 }
 
 pub(crate) fn needs_recipe(derivation: &Derivation) -> bool {
-    derivation.verdict.iter().flat_map(|verdict| verdict.findings.first()).any(|first| first.code == "NEEDS_RECIPE")
+    derivation.verdict.iter().flat_map(|verdict| verdict.findings.first()).any(|first| first.code == NEEDS_RECIPE)
 }
 
 impl Unknown {

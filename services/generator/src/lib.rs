@@ -10,6 +10,7 @@ mod batch;
 mod check;
 mod details;
 mod intake;
+mod lanes;
 mod learned;
 mod lookup;
 mod plan;
@@ -111,7 +112,7 @@ pub struct Generator {
     checker: CheckerClient,
     library: LibraryClient,
     active: Arc<Mutex<HashMap<String, Active>>>,
-    turns: Arc<agent::Turns>,
+    turns: Arc<lanes::Lanes<()>>,
     prospects: Arc<batch::Batches<intake::Prospect>>,
     reading: Arc<Semaphore>,
     room: Arc<Semaphore>,

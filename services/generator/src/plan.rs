@@ -57,7 +57,11 @@ pub(crate) fn normalize(request: &mut DeriveRequest) -> Result<(String, String),
     request.set_level(convert::level(convert::requested_level(request.level)?));
     request.options.get_or_insert_default();
     let id = std::mem::take(&mut request.request_id);
-    Ok((id, format!("{:x}", Sha256::digest(request.encode_to_vec()))))
+    Ok((id, digest(request)))
+}
+
+pub(crate) fn digest(request: &impl Message) -> String {
+    format!("{:x}", Sha256::digest(request.encode_to_vec()))
 }
 
 impl Generator {

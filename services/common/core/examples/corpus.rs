@@ -9,6 +9,7 @@ use preflight_core::{
     Draft, Refusal, Source, derive,
     settings::{Choices, Operator},
     shape::Shape,
+    verdict::NEEDS_RECIPE,
     verify, yaml,
 };
 use serde_json::Value;
@@ -47,9 +48,7 @@ fn examine(bytes: &[u8]) -> Result<(&'static str, Option<Shape>, String), Refusa
     let (source, choices) = (Source::read(&yaml::decode(bytes)?, None)?, Choices::default());
     let derived = derive(&source, &operator, &choices)?;
     let (outcome, text) = match derived.draft {
-        Draft::Stopped { verdict, .. } if verdict.findings[0].code == "NEEDS_RECIPE" => {
-            ("needs-model", verdict.summary)
-        }
+        Draft::Stopped { verdict, .. } if verdict.findings[0].code == NEEDS_RECIPE => ("needs-model", verdict.summary),
         Draft::Stopped { verdict, .. } => ("broken", verdict.summary),
         Draft::Ready(draft) => match verify(&source, &draft.manifest, &operator, &choices) {
             Ok(verified) => ("derive", verified.preflight.manifest),

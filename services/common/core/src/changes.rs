@@ -59,6 +59,13 @@ impl Notes {
         }
     }
 
+    /// Notes fields of the source's object at `path` that are not carried over.
+    pub fn leave_out(&mut self, object: &Value, path: &str, keys: &[&str], reason: &str) {
+        for key in keys {
+            self.change(&field(path, key), object[key].clone(), Value::Null, reason);
+        }
+    }
+
     /// Removes the entries or items under a key for which there is a reason to.
     pub fn remove_where<'a>(
         &mut self,

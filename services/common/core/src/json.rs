@@ -18,6 +18,8 @@ pub(crate) trait Json {
     fn list(&mut self) -> &mut Vec<Value>;
     fn items_under(&mut self, key: &str) -> &mut [Value];
     fn remove(&mut self, key: &str) -> Option<Value>;
+    /// A copy of an object, less one field, which is not copied.
+    fn without(&self, key: &str) -> Value;
     /// Keeps some of the entries or items under a key, and the key itself only if any are left.
     fn retain_under(&mut self, key: &str, keep: impl FnMut(&str, &mut Value) -> bool);
     /// Visits this value and everything in it.
@@ -81,6 +83,10 @@ impl Json for Value {
 
     fn remove(&mut self, key: &str) -> Option<Value> {
         self.as_object_mut()?.shift_remove(key)
+    }
+
+    fn without(&self, key: &str) -> Value {
+        self.entries().filter(|(name, _)| *name != key).map(|(name, value)| (name.clone(), value.clone())).collect()
     }
 
     fn retain_under(&mut self, key: &str, mut keep: impl FnMut(&str, &mut Value) -> bool) {

@@ -45,7 +45,7 @@ impl<T: Clone> Memo<T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn recall(&self, key: Key) -> Option<T> {
+    fn recall(&self, key: Key) -> Option<T> {
         let mut kept = self.lock();
         let place = kept.iter().position(|(known, _)| *known == key)?;
         let found = kept.remove(place)?;

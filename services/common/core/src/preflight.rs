@@ -8,9 +8,10 @@ use std::{
 use crate::{
     Change, Objects, Refusal, Source, Verified,
     changes::distinct,
+    invariants::Bounds,
     json::Json,
     kinds,
-    memo::Memo,
+    memo::{Key, Memo},
     rules::{self, Built},
     settings::{Choices, Operator, Timeouts},
     shape::Shape,
@@ -70,6 +71,7 @@ pub fn derive(source: &Source, operator: &Operator, choices: &Choices) -> Result
 /// The rules' work on one source, under one set of choices.
 pub(crate) struct Drafted {
     pub derived: Derived,
+    pub bounds: Bounds,
     /// What a ready draft was made from, and the objects that its manifest spells.
     pub made: Option<(Built, Objects)>,
     /// The draft, if it meets the invariants, once someone has asked.
@@ -80,15 +82,17 @@ impl Drafted {
     pub(crate) fn of(source: &Source, operator: &Operator, choices: &Choices) -> Result<Arc<Self>, Refusal> {
         static DRAFTED: Memo<Arc<Drafted>> = Memo::new();
         let make = || Self::make(source, operator, choices).map(Arc::new);
-        match source.key {
-            Some(key) => DRAFTED.get_or_make(key.and(&format!("{operator:?}{choices:?}")), make),
-            None => make(),
-        }
+        DRAFTED.get_or_make(Self::key(source, operator, choices), make)
+    }
+
+    /// Stands for all that a draft follows from.
+    pub(crate) fn key(source: &Source, operator: &Operator, choices: &Choices) -> Key {
+        source.key.and(&format!("{operator:?}{choices:?}"))
     }
 
     fn make(source: &Source, operator: &Operator, choices: &Choices) -> Result<Self, Refusal> {
         let workload = kinds::read(source, &choices.pools)?;
-        let shape = workload.shape.clone();
+        let (shape, bounds) = (workload.shape.clone(), Bounds::of(&workload));
         let (draft, made) = match rules::build(source, workload, operator, choices) {
             Ok(built) => {
                 let (preflight, objects) = Preflight::of(&built, source, choices.timeouts);
@@ -99,7 +103,7 @@ impl Drafted {
                 (Draft::Stopped { verdict, recipe_skeleton }, None)
             }
         };
-        Ok(Self { derived: Derived { shape, draft }, made, verified: OnceLock::new() })
+        Ok(Self { derived: Derived { shape, draft }, bounds, made, verified: OnceLock::new() })
     }
 }
 

@@ -22,7 +22,7 @@ pub struct Source {
     pub(crate) workload: Arc<Value>,
     pub(crate) others: Arc<[Value]>,
     /// Stands for the text that it was read from.
-    pub(crate) key: Option<Key>,
+    pub(crate) key: Key,
 }
 
 /// An object that a workload refers to.
@@ -100,13 +100,7 @@ impl Source {
             mask::mask_object(object);
         }
         unfilled::check(&workload)?;
-        Ok(Self { kind, workload: workload.into(), others: others.into(), key: Some(key) })
-    }
-
-    /// A workload as it stands, with nothing beside it.
-    pub(crate) fn alone(workload: &Value) -> Result<Self, Refusal> {
-        let (_, kind) = choose(std::slice::from_ref(workload), None)?;
-        Ok(Self { kind, workload: workload.clone().into(), others: Arc::default(), key: None })
+        Ok(Self { kind, workload: workload.into(), others: others.into(), key })
     }
 
     /// The workload, as KIND/NAME.
@@ -123,13 +117,17 @@ impl Source {
     }
 
     pub(crate) fn find(&self, kind: &str, name: &str) -> Option<&Value> {
-        self.others.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == name)
+        find(&self.others, kind, name)
     }
 
     /// The workload and what it refers to, as YAML, with credentials masked.
     pub fn manifest(&self) -> String {
         yaml::write([&*self.workload].into_iter().chain(&*self.others))
     }
+}
+
+pub(crate) fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> Option<&'a Value> {
+    objects.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == name)
 }
 
 pub(crate) fn name(object: &Value) -> &str {
@@ -152,7 +150,7 @@ fn strip_export(object: &mut Value) {
         .retain_under("annotations", |key, _| key != "kubectl.kubernetes.io/last-applied-configuration");
 }
 
-fn choose(objects: &[Value], wanted: Option<&str>) -> Result<(usize, &'static Kind), Refusal> {
+pub(crate) fn choose(objects: &[Value], wanted: Option<&str>) -> Result<(usize, &'static Kind), Refusal> {
     let all: Vec<_> =
         objects.iter().enumerate().filter_map(|(index, object)| Some((index, Kind::of(object)?))).collect();
     let titles =

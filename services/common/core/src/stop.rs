@@ -3,10 +3,8 @@
 use crate::{
     command::Sighting,
     recipe::skeleton,
-    verdict::{Blame, Finding, Level, Outcome, Verdict},
+    verdict::{Blame, Finding, Level, NEEDS_RECIPE, Outcome, Verdict},
 };
-
-const NEEDS_RECIPE: &str = "NEEDS_RECIPE";
 
 /// Why input is not accepted. The message names the place, the cause and the remedy.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

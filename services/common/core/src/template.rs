@@ -33,7 +33,7 @@ pub struct Stamp<'a> {
 }
 
 /// The objects of one run.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Objects {
     /// ConfigMaps and Services: created first, then given the workload as their owner.
     pub dependents: Vec<Value>,

@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+/// The code of the finding that no recipe says how to shrink a job.
+pub const NEEDS_RECIPE: &str = "NEEDS_RECIPE";
+
 /// How far a preflight is verified. Each level includes those before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

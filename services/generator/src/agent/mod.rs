@@ -8,7 +8,6 @@ mod fault;
 mod handoff;
 mod task;
 mod tools;
-mod turns;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -19,15 +18,15 @@ use preflight_model::{Agent, Budget, Event, Limits, Observer, Spent, Stop};
 use preflight_prompts::Facts;
 use preflight_proto::v1::{self, Derivation, Level, Phase, Progress, State};
 use preflight_rpc::{convert, ending};
-use tokio::sync::watch;
+use tokio::sync::{OwnedMutexGuard, watch};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
-pub(crate) use turns::Turns;
 
 use self::handoff::{Handoff, passed};
 use crate::{
     Generator,
     learned::{self, Unknown, needs_recipe},
+    plan::digest,
     tenure::Tenure,
 };
 
@@ -87,6 +86,12 @@ impl Generator {
         self.config.agents.as_ref().filter(|_| !no_model)
     }
 
+    /// Identical requests ask the agent one at a time, so that all but the first find what it learned. Below the
+    /// hardware level nothing is learned, so there is nothing to wait for.
+    async fn turn(&self, request: &v1::CheckRequest) -> Option<OwnedMutexGuard<()>> {
+        if request.level() == Level::Hardware { Some(self.turns.enter(&digest(request)).await) } else { None }
+    }
+
     /// Takes what the rules or a learned recipe came to, and asks the agent if a better recipe could change that.
     pub(crate) async fn improve(&self, mut first: Derivation, unknown: &Unknown, tenure: &Tenure) -> Derivation {
         if stands(&mut first, unknown) {
@@ -97,7 +102,7 @@ impl Generator {
 
         // What a holder that died had spent is spent.
         let earlier = tenure.updates.borrow().usage.unwrap_or_default();
-        let turn = tenure.cancel.run_until_cancelled(self.turns.take(&unknown.request)).await;
+        let turn = tenure.cancel.run_until_cancelled(self.turn(&unknown.request)).await;
         let mut work = Work::new(tenure, agents, unknown, &first);
         work.budget.add(accounts::spending(earlier));
         if let Some(recipe) = applied {

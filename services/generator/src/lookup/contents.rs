@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use preflight_core::{labels, mask::mask_object, yaml};
+use preflight_core::{
+    labels,
+    launcher::{GUARD_FILE, LAUNCHER_FILE, PLAN_FILE},
+    mask::mask_object,
+    yaml,
+};
 use preflight_proto::v1::Preflight;
 use serde_json::Value;
-
-/// What Preflight itself puts in a ConfigMap. The plan follows from the rest of the manifest.
-const LAUNCHER_FILES: [&str; 2] = ["launcher.py", "guard.sh"];
-const PLAN_FILE: &str = "plan.json";
 
 /// Where a fact is found, in the order in which differences are told.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,8 +53,9 @@ impl Contents {
         let own_name = objects.last().map(|workload| text(&workload["metadata"]["name"])).unwrap_or_default();
         for object in &mut objects {
             let files = object.as_object_mut().and_then(|object| object.remove("data")).unwrap_or_default();
+            // The plan follows from the rest of the manifest.
             for (name, file) in fields(&files).filter(|(name, _)| *name != PLAN_FILE) {
-                match LAUNCHER_FILES.contains(&name.as_str()) {
+                match [LAUNCHER_FILE.0, GUARD_FILE.0].contains(&name.as_str()) {
                     true => contents.add(Place::Launcher, "", text(file)),
                     false => contents.add(Place::File, name, text(file)),
                 }

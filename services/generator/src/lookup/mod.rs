@@ -11,7 +11,7 @@ use std::{
 };
 
 use futures::future::try_join_all;
-use preflight_core::{Derived, Draft, Source};
+use preflight_core::{Derived, Draft, Source, recipe::repository};
 use preflight_proto::v1::{
     CheckRequest, Entry, GetEntryRequest, ListEntriesRequest, LookupRequest, LookupResponse, get_entry_request::Key,
 };
@@ -81,7 +81,7 @@ impl Generator {
         Ok(BTreeMap::from_iter(found.map(|found| (entry::name(&found).to_owned(), found))).into_values().collect())
     }
 
-    async fn stored(&self, fingerprint: &str) -> Result<Option<Entry>, Status> {
+    pub(crate) async fn stored(&self, fingerprint: &str) -> Result<Option<Entry>, Status> {
         let key = Some(Key::Fingerprint(fingerprint.to_owned()));
         match self.library.clone().get_entry(GetEntryRequest { key }).await {
             Err(status) if status.code() == Code::NotFound => Ok(None),
@@ -137,10 +137,4 @@ fn queries(job: &Entry) -> BTreeSet<String> {
 /// Whether a setting says which model is trained. Each trainer has its own word for that.
 fn names_model(key: &str) -> bool {
     key == "model" || key.contains("model") && ["name", "type", "flavor"].iter().any(|word| key.contains(word))
-}
-
-/// An image's name without its tag or digest. A colon before the last slash is a registry's port.
-fn repository(image: &str) -> &str {
-    let image = image.split('@').next().unwrap_or(image);
-    image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(image, |(name, _)| name)
 }

@@ -2,12 +2,13 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
+use preflight_core::recipe::repository;
 use preflight_proto::v1::{Entry, Match, Shape};
 use preflight_store::entry;
 
 use super::{
     contents::{Contents, Difference},
-    names_model, repository,
+    names_model,
 };
 
 /// Each detail counts for one, and all of them together for less than another tag.

@@ -15,7 +15,7 @@ use crate::{
     command::{Sighting, settings::Settings},
     kinds,
     preflight::slug,
-    recipe::{Recipe, Style, plain_key, select::repository, skeleton},
+    recipe::{Recipe, Style, plain_key, repository, skeleton},
     rules,
     settings::{Choices, Operator},
     shape::Shape,

@@ -6,7 +6,6 @@ use serde_json::Value;
 
 use super::violation;
 use crate::{
-    Source,
     command::LAUNCHER,
     glob,
     json::{Json, field, item},
@@ -21,10 +20,28 @@ use crate::{
     verdict::Finding,
 };
 
+/// What a source allows its preflight, as it stands before any rule has touched it.
+pub(crate) struct Bounds {
+    shape: Shape,
+    images: BTreeSet<String>,
+    host_access: bool,
+}
+
+impl Bounds {
+    pub(crate) fn of(source: &Workload) -> Self {
+        let templates = || source.roles.iter().map(|role| &role.template);
+        Self {
+            shape: source.shape.clone(),
+            images: templates().flat_map(pod::containers).map(|it| it["image"].text().to_owned()).collect(),
+            host_access: templates().any(|template| pod::host_access(template).is_some()),
+        }
+    }
+}
+
 pub(super) fn check(
     objects: &[&Value],
     workload: &Value,
-    source: &Workload,
+    source: &Bounds,
     operator: &Operator,
     choices: &Choices,
 ) -> Vec<Finding> {
@@ -53,7 +70,7 @@ pub(super) fn check(
         }
         let mut rest = Cow::Borrowed(object);
         if object["data"][LAUNCHER_FILE.0].is_string() {
-            rest.to_mut().remove("data");
+            rest = Cow::Owned(object.without("data"));
             for (file, _) in [LAUNCHER_FILE, GUARD_FILE].iter().filter(|(file, text)| object["data"][file] != **text) {
                 findings.push(violation("LAUNCHER_CHANGED", &name, format!("{file} is not this version's")));
             }
@@ -73,26 +90,21 @@ pub(super) fn check(
 
 fn shape(workload: &Value, source: &Shape, choices: &Choices) -> Option<Finding> {
     let slice = Shape { slices: 1, ..source.clone() };
-    let what = match Source::alone(workload).and_then(|candidate| kinds::read(&candidate, &choices.pools)) {
-        Ok(candidate) if candidate.shape == slice => return None,
-        Ok(candidate) => format!("it asks for {}, and must ask for {slice}", candidate.shape),
+    let what = match kinds::shape_of(workload, &choices.pools) {
+        Ok(candidate) if candidate == slice => return None,
+        Ok(candidate) => format!("it asks for {candidate}, and must ask for {slice}"),
         Err(refusal) => refusal.message,
     };
     Some(violation("SHAPE_CHANGED", &title(workload), what))
 }
 
-fn pod(template: &Value, path: &str, source: &Workload, operator: &Operator, findings: &mut Vec<Finding>) {
+fn pod(template: &Value, path: &str, source: &Bounds, operator: &Operator, findings: &mut Vec<Finding>) {
     let (spec, path) = (&template["spec"], field(path, "spec"));
-    let originals = || source.roles.iter().map(|role| &role.template);
-    let images: BTreeSet<&str> =
-        originals().flat_map(pod::containers).map(|container| container["image"].text()).collect();
-    for container in pod::containers(template).filter(|container| !images.contains(container["image"].text())) {
+    for container in pod::containers(template).filter(|container| !source.images.contains(container["image"].text())) {
         let what = format!("the source does not use {}", container["image"].text());
         findings.push(violation("IMAGE_CHANGED", &item(&field(&path, "containers"), 0, container), what));
     }
-    if let Some(how) =
-        pod::host_access(template).filter(|_| originals().all(|original| pod::host_access(original).is_none()))
-    {
+    if let Some(how) = pod::host_access(template).filter(|_| !source.host_access) {
         findings.push(violation(
             "MORE_PRIVILEGE",
             &path,

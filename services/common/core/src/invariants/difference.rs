@@ -8,6 +8,7 @@ use super::violation;
 use crate::{
     changes::{Notes, brief},
     json::{Json, field, item},
+    launcher::{GUARD_FILE, HARNESS_FILE, LAUNCHER_FILE, PLAN_FILE},
     mask::mask_object,
     rules::{Built, MAX_GRACE_SECONDS},
     settings::Timeouts,
@@ -21,7 +22,7 @@ const MAX_SECONDS: u64 = 24 * 3600;
 
 /// Finding codes, by a part of the path that differs. The first that fits applies.
 const CODES: &[(&[&str], &str)] = &[
-    (&["launcher.py", "guard.sh", "plan.json", "harness.py", "[preflight"], "LAUNCHER_CHANGED"),
+    (&[LAUNCHER_FILE.0, GUARD_FILE.0, PLAN_FILE, HARNESS_FILE, "[preflight"], "LAUNCHER_CHANGED"),
     (&[".image"], "IMAGE_CHANGED"),
     (&[".command", ".args", ".entrypoint", ".workingDir", ".lifecycle", ".env", ".data"], "COMMAND_CHANGED"),
     (

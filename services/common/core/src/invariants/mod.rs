@@ -11,19 +11,21 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+pub(crate) use self::absolute::Bounds;
 use crate::{
     Draft, Objects, Preflight, Refusal, Source, Stamp,
     changes::distinct,
     expectation::Expectation,
     json::Json,
-    kinds::{self, Kind},
+    kinds::Kind,
     labels,
+    launcher::PLAN_FILE,
+    memo::Memo,
     preflight::Drafted,
     recipe::Author,
-    rules::{self, Built, PLAN_FILE},
+    rules::Built,
     settings::{Choices, Operator},
     shape::Shape,
-    stop::Stop,
     verdict::{Blame, Finding, Level, Outcome, Verdict},
     yaml,
 };
@@ -45,12 +47,6 @@ pub enum Rejection {
 impl From<Refusal> for Rejection {
     fn from(refusal: Refusal) -> Self {
         Self::Refused(refusal)
-    }
-}
-
-impl From<Stop> for Rejection {
-    fn from(stop: Stop) -> Self {
-        stop.verdict().map_or_else(Self::Refused, |(verdict, _)| Self::Judged(Box::new(verdict)))
     }
 }
 
@@ -133,36 +129,12 @@ fn violation(code: &str, path: &str, what: impl std::fmt::Display) -> Finding {
 
 /// Holds a candidate, whoever wrote it, to every invariant.
 pub fn verify(source: &Source, candidate: &str, operator: &Operator, choices: &Choices) -> Result<Verified, Rejection> {
+    static VERIFIED: Memo<Verified> = Memo::new();
     if let Some(verified) = own_draft(source, candidate, operator, choices) {
         return Ok(verified);
     }
-    let objects = yaml::read(candidate).map_err(|refusal| Refusal::at("the candidate", refusal))?;
-    let workload = kinds::read(source, &choices.pools)?;
-    let failed = |findings: Vec<Finding>| {
-        let findings = distinct(findings).into_iter().take(MAX_FINDINGS).collect();
-        Rejection::Judged(Box::new(Verdict::decided_by(Outcome::Fail(Blame::Derivation), Level::Static, findings)))
-    };
-    let workloads: Vec<&Value> = objects.iter().filter(|object| Kind::of(object).is_some()).collect();
-    let [own] = workloads.as_slice() else {
-        let what = format!("it has {} workloads, and must have one", workloads.len());
-        return Err(failed(vec![violation("UNEXPECTED_OBJECT", "the candidate", what)]));
-    };
-    let mut findings = absolute::check(&Vec::from_iter(&objects), own, &workload, operator, choices);
-
-    let choices = Choices { steps: planned_steps(&objects).max(choices.steps), ..choices.clone() };
-    let mut built = match rules::build(source, workload, operator, &choices) {
-        Ok(built) => built,
-        Err(Stop::Declined { .. }) if !findings.is_empty() => return Err(failed(findings)),
-        Err(stop) => return Err(stop.into()),
-    };
-    let name = own["metadata"]["labels"][labels::RUN].as_str().unwrap_or(own["metadata"]["name"].text());
-    findings.extend(difference::reconcile(&mut built, &objects, name, choices.timeouts));
-    if !findings.is_empty() {
-        return Err(failed(findings));
-    }
-
-    let (preflight, _) = Preflight::of(&built, source, choices.timeouts);
-    Ok(Verified::of(preflight, &built, source, choices.steps))
+    let key = Drafted::key(source, operator, choices).and(candidate);
+    VERIFIED.get_or_make(key, || compare(source, candidate, operator, choices))
 }
 
 /// A candidate that is the rules' own draft, letter for letter, need not be parsed and compared with itself.
@@ -175,11 +147,45 @@ fn own_draft(source: &Source, candidate: &str, operator: &Operator, choices: &Ch
         return None;
     }
     let check = || {
-        let workload = kinds::read(source, &choices.pools).ok()?;
-        let findings = absolute::check(&Vec::from_iter(objects.all()), &objects.workload, &workload, operator, choices);
+        let all = Vec::from_iter(objects.all());
+        let findings = absolute::check(&all, &objects.workload, &drafted.bounds, operator, choices);
         findings.is_empty().then(|| Verified::of(preflight.clone(), built, source, choices.steps))
     };
     drafted.verified.get_or_init(check).clone()
+}
+
+fn compare(source: &Source, candidate: &str, operator: &Operator, choices: &Choices) -> Result<Verified, Rejection> {
+    let objects = yaml::read(candidate).map_err(|refusal| Refusal::at("the candidate", refusal))?;
+    let choices = Choices { steps: planned_steps(&objects).max(choices.steps), ..choices.clone() };
+    let drafted = Drafted::of(source, operator, &choices)?;
+    let failed = |findings: Vec<Finding>| {
+        let findings = distinct(findings).into_iter().take(MAX_FINDINGS).collect();
+        Rejection::Judged(Box::new(Verdict::decided_by(Outcome::Fail(Blame::Derivation), Level::Static, findings)))
+    };
+    let workloads: Vec<&Value> = objects.iter().filter(|object| Kind::of(object).is_some()).collect();
+    let [own] = workloads.as_slice() else {
+        let what = format!("it has {} workloads, and must have one", workloads.len());
+        return Err(failed(vec![violation("UNEXPECTED_OBJECT", "the candidate", what)]));
+    };
+    let mut findings = absolute::check(&Vec::from_iter(&objects), own, &drafted.bounds, operator, &choices);
+
+    let (draft, as_drafted) = match (&drafted.derived.draft, &drafted.made) {
+        (Draft::Ready(draft), Some((built, _))) => (draft, built),
+        (Draft::Stopped { verdict, .. }, _) if findings.is_empty() || matches!(verdict.outcome, Outcome::Fail(_)) => {
+            return Err(Rejection::Judged(Box::new(verdict.clone())));
+        }
+        _ => return Err(failed(findings)),
+    };
+    let mut built = as_drafted.clone();
+    let name = own["metadata"]["labels"][labels::RUN].as_str().unwrap_or(own["metadata"]["name"].text());
+    findings.extend(difference::reconcile(&mut built, &objects, name, choices.timeouts));
+    if !findings.is_empty() {
+        return Err(failed(findings));
+    }
+
+    let is_unchanged = built.template == as_drafted.template;
+    let preflight = if is_unchanged { draft.clone() } else { Preflight::of(&built, source, choices.timeouts).0 };
+    Ok(Verified::of(preflight, &built, source, choices.steps))
 }
 
 fn planned_steps(objects: &[Value]) -> u32 {

@@ -18,7 +18,7 @@ pub(super) fn read(job: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
     let mut roles = vec![role("worker", &job["spec"], "spec", 1, reader)?];
     let shape = measure(&mut roles, reader)?;
     let subdomain = job["spec"]["template"]["spec"]["subdomain"].text();
-    let service = reader.source.find("Service", subdomain);
+    let service = source::find(reader.others, "Service", subdomain);
     let served = service.is_none_or(|service| selects(service, job));
     check_wiring(job["spec"]["completionMode"] == "Indexed" && !subdomain.is_empty() && served, &shape, job, reader);
     reader.notes.change(
@@ -64,8 +64,7 @@ pub(super) fn role(
     let parallelism = pod::count(spec, path, "parallelism")?.unwrap_or(1);
     let size = pod::count(spec, path, "completions")?.map_or(parallelism, |completions| completions.min(parallelism));
     let mut role = Role::new(name, format!("{path}.template"), &spec["template"], groups, size)?;
-    let fields = spec.entries().filter(|(key, _)| *key != "template");
-    role.fields = Value::Object(fields.map(|(key, value)| (key.clone(), value.clone())).collect());
+    role.fields = spec.without("template");
     let retries =
         ["podFailurePolicy", "backoffLimitPerIndex", "maxFailedIndexes", "podReplacementPolicy", "successPolicy"];
     reader.notes.remove(&mut role.fields, path, &retries, "every pod must succeed, and at its first try");

@@ -13,6 +13,19 @@ use crate::{
 
 pub(super) const LABELS: &str = "jobset.sigs.k8s.io/";
 
+/// A replicated job as production has it, before it is cut down to one slice.
+struct Replicated {
+    name: String,
+    path: String,
+    groups: u32,
+}
+
+impl Replicated {
+    fn of(role: &Role) -> Self {
+        Self { name: role.name.clone(), path: role.path.clone(), groups: role.groups }
+    }
+}
+
 pub(super) fn read(set: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusal> {
     let (spec, name) = (&set["spec"], source::name(set));
     if spec["replicatedJobs"].items().is_empty() {
@@ -29,9 +42,11 @@ pub(super) fn read(set: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
         check_name_length(name, replicated["name"].text(), &role, reader);
         roles.push(role);
     }
-    let production = roles.clone();
+    let production = Vec::from_iter(roles.iter().map(Replicated::of));
+    let unindexed = roles.iter().any(|role| role.chips() > 0 && role.fields["completionMode"] == "NonIndexed");
+    let subdomains = roles.iter().filter_map(|role| role.template["spec"]["subdomain"].as_str());
+    let services = Vec::from_iter(subdomains.chain([subdomain]).flat_map(service_renames));
     let shape = measure(&mut roles, reader)?;
-    let unindexed = production.iter().any(|role| role.chips() > 0 && role.fields["completionMode"] == "NonIndexed");
     job::check_wiring(!unindexed && spec["network"]["enableDNSHostnames"] != false, &shape, set, reader);
 
     let flat = matches!(roles.as_slice(), [only] if only.groups == 1 || only.size == 1);
@@ -43,17 +58,16 @@ pub(super) fn read(set: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
         let path = item("spec.replicatedJobs", 0, replicated);
         reader.notes.change(&format!("{path}.replicas"), before.groups, role.groups, "one slice stands for all");
         let prefix = format!("{name}-{}-", replicated["name"].text());
-        reads_names |= set.mentions(&prefix) || reader.source.others.iter().any(|other| other.mentions(&prefix));
+        reads_names |= set.mentions(&prefix) || reader.others.iter().any(|other| other.mentions(&prefix));
         renames.extend(host_renames(&prefix, role, flat));
         supply_labels(role, before, flat);
     }
-    let subdomains = production.iter().filter_map(|role| role.template["spec"]["subdomain"].as_str());
-    renames.extend(subdomains.chain([subdomain]).flat_map(service_renames));
+    renames.extend(services);
 
     let frame = if flat {
         let dropped: Vec<&str> =
             spec.entries().map(|(key, _)| key.as_str()).filter(|key| *key != "replicatedJobs").collect();
-        reader.notes.remove(&mut spec.clone(), "spec", &dropped, "one slice runs once, as a plain Job");
+        reader.notes.leave_out(spec, "spec", &dropped, "one slice runs once, as a plain Job");
         // A job that puts its hosts' names together from a JobSet's parts finds them under the same pattern.
         Frame::Job(if reads_names { format!("{NAME}-{}-0", roles[0].name) } else { NAME.to_owned() })
     } else {
@@ -76,7 +90,7 @@ fn host_renames(prefix: &str, role: &Role, flat: bool) -> [Rename; 2] {
     ]
 }
 
-fn supply_labels(role: &mut Role, production: &Role, flat: bool) {
+fn supply_labels(role: &mut Role, production: &Replicated, flat: bool) {
     let index = if role.groups > 1 { pod::completion_index() } else { pod::literal(0) };
     let replicas = (Some(production.groups.to_string()), pod::literal(role.groups));
     let labels = [
@@ -94,9 +108,8 @@ fn supply_labels(role: &mut Role, production: &Role, flat: bool) {
     }
 }
 
-fn surviving_spec(spec: &Value, production: &[Role], reader: &mut Reader<'_>) -> Value {
-    let mut kept = spec.clone();
-    kept.remove("replicatedJobs");
+fn surviving_spec(spec: &Value, production: &[Replicated], reader: &mut Reader<'_>) -> Value {
+    let mut kept = spec.without("replicatedJobs");
     reader.notes.remove(
         &mut kept,
         "spec",

@@ -1,5 +1,7 @@
 //! Finds the shape of a workload, and cuts its roles down to one slice.
 
+use std::collections::HashSet;
+
 use super::{Reader, Role};
 use crate::{
     Refusal,
@@ -7,6 +9,7 @@ use crate::{
     json::Json,
     labels, pod,
     shape::{Platform, Shape},
+    source::title,
     stop::Stop,
     tpu::{self, Generation},
     verdict::Finding,
@@ -21,6 +24,10 @@ pub(super) fn measure(roles: &mut Vec<Role>, reader: &mut Reader<'_>) -> Result<
     if roles.len() > MAX_ROLES || roles.iter().fold(0, |pods, role| role.pods().saturating_add(pods)) > MAX_PODS {
         return Err(Refusal::at("spec", format!("there are more than {MAX_ROLES} kinds of pod, or {MAX_PODS} pods")));
     }
+    let mut paths = HashSet::new();
+    if let Some(twin) = roles.iter().find(|role| !paths.insert(&role.path)) {
+        return Err(Refusal::at(&twin.path, "two kinds of pod have this name; give each its own"));
+    }
     let hosts: Vec<&Role> = roles.iter().filter(|role| role.chips() > 0).collect();
     let platform =
         |role: &Role| pod::containers(&role.template).find_map(pod::accelerators).map(|(platform, _)| platform);
@@ -30,7 +37,7 @@ pub(super) fn measure(roles: &mut Vec<Role>, reader: &mut Reader<'_>) -> Result<
             labels::TPU_RESOURCE,
             labels::GPU_RESOURCE
         );
-        return Err(Refusal::at(&reader.source.title(), cause));
+        return Err(Refusal::at(&title(reader.workload), cause));
     };
     let hardware = |role: &Role| {
         let selected =
@@ -63,7 +70,7 @@ fn topology(role: &Role) -> Option<&str> {
 
 /// `gang` counts every host as one slice.
 fn one_slice(roles: &mut Vec<Role>, gang: Shape, reader: &mut Reader<'_>) -> Result<Shape, Refusal> {
-    let (mut hosts, others): (Vec<Role>, Vec<Role>) = roles.iter().cloned().partition(|role| role.chips() > 0);
+    let mut hosts: Vec<&mut Role> = roles.iter_mut().filter(|role| role.chips() > 0).collect();
     let (accelerator, topology) = tpu_labels(&mut hosts, &gang, reader)?;
     let place = hosts[0].path.clone();
     let chips =
@@ -89,34 +96,31 @@ fn one_slice(roles: &mut Vec<Role>, gang: Shape, reader: &mut Reader<'_>) -> Res
 
     let slices = gang.hosts_per_slice / needed;
     if slices > 1 {
-        if hosts.iter().any(|role| role.template["spec"] != hosts[0].template["spec"]) {
+        if hosts[1..].iter().any(|role| role.template["spec"] != hosts[0].template["spec"]) {
             let message = "its slices run different pods, so no one of them stands for the job";
             reader.stop(Stop::declined(message, "Give each kind of slice a manifest of its own."));
         }
-        hosts.truncate(1);
         (hosts[0].groups, hosts[0].size) = if hosts[0].size == 1 { (needed, 1) } else { (1, needed) };
+        roles.retain(|role| role.chips() == 0 || role.path == place);
     }
-    // The order of roles is the order in which they start.
-    let kept: Vec<Role> = hosts.into_iter().chain(others).collect();
-    *roles = roles.iter().filter_map(|role| kept.iter().find(|kept| kept.path == role.path).cloned()).collect();
     Ok(Shape { accelerator, topology, slices, hosts_per_slice: needed, ..gang })
 }
 
 /// Whether the pods make whole slices of so many chips. Replicas may count slices, or the hosts of one.
-fn fits(hosts: &[Role], gang: &Shape, chips: u32) -> bool {
+fn fits(hosts: &[&mut Role], gang: &Shape, chips: u32) -> bool {
     let needed = chips / gang.chips_per_host;
     let whole =
-        |role: &Role| role.size == needed || needed == 1 || role.size == 1 && role.groups.is_multiple_of(needed);
+        |role: &&mut Role| role.size == needed || needed == 1 || role.size == 1 && role.groups.is_multiple_of(needed);
     let in_parts = hosts.len() > 1 && gang.hosts_per_slice == needed;
     needed > 0 && chips.is_multiple_of(gang.chips_per_host) && (in_parts || hosts.iter().all(whole))
 }
 
 /// The accelerator and topology. What the source leaves out is taken from the one known pool that fits, and written in.
-fn tpu_labels(hosts: &mut [Role], gang: &Shape, reader: &mut Reader<'_>) -> Result<(String, String), Refusal> {
+fn tpu_labels(hosts: &mut [&mut Role], gang: &Shape, reader: &mut Reader<'_>) -> Result<(String, String), Refusal> {
     let template = &hosts[0].template;
     let machine = pod::selected(template, "node.kubernetes.io/instance-type").and_then(Generation::of_machine);
     let accelerator = pod::selected(template, labels::TPU_ACCELERATOR).or(machine.map(|(known, _)| known.accelerator));
-    let (topology, pool_name) = (topology(&hosts[0]), pod::selected(template, labels::NODE_POOL));
+    let (topology, pool_name) = (topology(hosts[0]), pod::selected(template, labels::NODE_POOL));
     if let (Some(accelerator), Some(topology)) = (accelerator, topology) {
         return Ok((accelerator.to_owned(), topology.to_owned()));
     }

@@ -29,7 +29,7 @@ use crate::{
     pod,
     preflight::slug,
     shape::{Pool, Shape},
-    source::title,
+    source::{choose, title},
     stop::Stop,
 };
 
@@ -93,7 +93,9 @@ pub(crate) fn why_unsupported(objects: &[Value]) -> Refusal {
 
 /// What a kind's module works with.
 pub(crate) struct Reader<'a> {
-    source: &'a Source,
+    workload: &'a Value,
+    /// The objects that it refers to.
+    others: &'a [Value],
     pools: &'a [Pool],
     notes: Notes,
     obstacle: Option<Stop>,
@@ -126,8 +128,18 @@ pub(crate) struct Workload {
 }
 
 pub(crate) fn read(source: &Source, pools: &[Pool]) -> Result<Workload, Refusal> {
-    let mut reader = Reader { source, pools, notes: Notes::default(), obstacle: None };
-    let Slice { shape, frame, roles, renames } = (source.kind.read)(&source.workload, &mut reader)?;
+    read_as(source.kind, &source.workload, &source.others, pools)
+}
+
+/// The shape of a workload as it stands, with nothing beside it.
+pub(crate) fn shape_of(workload: &Value, pools: &[Pool]) -> Result<Shape, Refusal> {
+    let (_, kind) = choose(std::slice::from_ref(workload), None)?;
+    Ok(read_as(kind, workload, &[], pools)?.shape)
+}
+
+fn read_as(kind: &Kind, workload: &Value, others: &[Value], pools: &[Pool]) -> Result<Workload, Refusal> {
+    let mut reader = Reader { workload, others, pools, notes: Notes::default(), obstacle: None };
+    let Slice { shape, frame, roles, renames } = (kind.read)(workload, &mut reader)?;
     Ok(Workload { shape, frame, roles, renames, notes: reader.notes, obstacle: reader.obstacle })
 }
 

@@ -53,8 +53,8 @@ pub(super) fn read(job: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
         },
     });
     let elastic = ["elasticSlices", "deploymentMode"];
-    reader.notes.remove(
-        &mut spec["controller"].clone(),
+    reader.notes.leave_out(
+        &spec["controller"],
         "spec.controller",
         &elastic,
         "one slice runs once, with the head on a node of its own",

@@ -57,12 +57,7 @@ pub(super) fn read(job: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
             reader.notes.does_not_cover("the job's own rendezvous server: the hosts meet on the first of them instead");
         }
     }
-    reader.notes.remove(
-        &mut spec.clone(),
-        "spec",
-        &["elasticPolicy", "runPolicy"],
-        "the whole gang runs once, at its full size",
-    );
+    reader.notes.leave_out(spec, "spec", &["elasticPolicy", "runPolicy"], "the whole gang runs once, at its full size");
     let first_host = format!("{}-{}-0", source::name(job), first.name);
     Ok(gang.finish(&env, &first_host, reader))
 }

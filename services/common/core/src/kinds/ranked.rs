@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Frame, Reader, Rename, Role, Slice, jobset::LABELS, measure::measure};
-use crate::{Refusal, json::Json, pod, shape::Shape, template::NAME};
+use crate::{Refusal, json::Json, pod, shape::Shape, source, template::NAME};
 
 /// A gang that becomes one Indexed Job if its roles' pods are alike, and else a JobSet with a Job for each pod.
 pub(super) struct Ranked {
@@ -79,7 +79,7 @@ impl Ranked {
 
     /// Gives every pod the controller's variables. `first_host` is the first pod's name in the source.
     pub fn finish(mut self, variables: &[(String, Value)], first_host: &str, reader: &mut Reader<'_>) -> Slice {
-        let service = regex::escape(reader.source.name());
+        let service = regex::escape(source::name(reader.workload));
         let rename = Rename {
             hint: first_host.to_owned(),
             pattern: format!(

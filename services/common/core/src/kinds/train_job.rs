@@ -28,7 +28,7 @@ pub(crate) fn runtime_reference(object: &Value) -> Option<Reference> {
 pub(super) fn read(job: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusal> {
     let (name, trainer) = (source::name(job), &job["spec"]["trainer"]);
     let reference = runtime_reference(job).ok_or(Refusal::at("spec.runtimeRef", "it names no runtime"))?;
-    let runtime = match reader.source.find(&reference.kind, &reference.name) {
+    let runtime = match source::find(reader.others, &reference.kind, &reference.name) {
         Some(runtime) => runtime["spec"].clone(),
         None => stand_in(job, &reference, reader)?,
     };

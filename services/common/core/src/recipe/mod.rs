@@ -8,6 +8,7 @@ pub(crate) mod validate;
 use std::collections::BTreeMap;
 
 pub use pattern::{Engine, Pattern, Search, Whole};
+pub use select::repository;
 use serde::Deserialize;
 use serde_json::Value;
 

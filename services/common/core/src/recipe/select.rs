@@ -64,8 +64,8 @@ impl CodeMatcher {
     }
 }
 
-/// An image's name without its tag or digest.
-pub(crate) fn repository(image: &str) -> &str {
+/// An image's name without its tag or digest. A colon before the last slash is a registry's port.
+pub fn repository(image: &str) -> &str {
     let image = image.split('@').next().unwrap_or(image);
     image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(image, |(repository, _)| repository)
 }

@@ -12,14 +12,12 @@ use crate::{
     expectation::{self, Container, Duty, Expectation, Removal, StepProof},
     json::Json,
     kinds::{RAY_SUBMITTER, Role},
-    launcher::{GUARD_FILE, LAUNCHER_FILE},
+    launcher::{GUARD_FILE, HARNESS_FILE, LAUNCHER_FILE, PLAN_FILE},
     pod,
     recipe::Author,
     shape::Platform,
     tpu::Generation,
 };
-
-pub(crate) const PLAN_FILE: &str = "plan.json";
 
 pub(super) fn expectation(job: &Job<'_>, roles: &mut [Role], trained: &Trained, notes: &mut Notes) -> Expectation {
     let (shape, recipe) = (job.shape, &trained.shrunk.recipe);
@@ -149,7 +147,7 @@ pub(super) fn launcher_files(job: &Job<'_>, expectation: &Expectation, shrunk: &
     let mut files =
         json!({ PLAN_FILE: format!("{plan:#}\n"), GUARD_FILE.0: GUARD_FILE.1, LAUNCHER_FILE.0: LAUNCHER_FILE.1 });
     if let Some(harness) = &shrunk.recipe.harness {
-        files["harness.py"] = harness.as_str().into();
+        files[HARNESS_FILE] = harness.as_str().into();
     }
     files
 }

@@ -52,6 +52,11 @@ pub(super) fn shrink(
     // Trainers first, so that an unknown program is named before any lesser obstacle.
     for trainers in [true, false] {
         for (role, emptied) in roles.iter_mut().zip(emptied) {
+            let drives = trainers && role.name == RAY_HEAD && matches!(frame, Frame::Ray(_));
+            let due = due(job.mode, role, trainers);
+            if due.is_empty() && !drives {
+                continue;
+            }
             let before = role.clone();
             let place = |path| Place {
                 source: job.source,
@@ -65,18 +70,15 @@ pub(super) fn shrink(
                 over_mpi: mpi.as_ref(),
                 emptied,
             };
-            if let (Frame::Ray(spec), true) = (&mut *frame, trainers && role.name == RAY_HEAD) {
+            if let (Frame::Ray(spec), true) = (&mut *frame, drives) {
                 all.push(ray_driver(spec, &place("spec.entrypoint".into()), &mut files, notes)?);
             }
-            for list in pod::CONTAINER_LISTS {
-                for (index, container) in role.template.slot("spec").items_under(list).iter_mut().enumerate() {
-                    let place = place(pod::container_path(&before.path, list, container));
-                    let trains = list == "containers" && job.mode != Mode::Ray && job.mode.trains(&before, index);
-                    if trains && trainers {
-                        all.push(command::train(container, &place, true, &mut files, notes)?);
-                    } else if !trains && !trainers && !is_pathways_server(container) {
-                        command::assist(container, &place, &mut files, notes)?;
-                    }
+            for (list, index) in due {
+                let container = &mut role.template.slot("spec").items_under(list)[index];
+                let place = place(pod::container_path(&before.path, list, container));
+                match trainers {
+                    true => all.push(command::train(container, &place, true, &mut files, notes)?),
+                    false => command::assist(container, &place, &mut files, notes)?,
                 }
             }
         }
@@ -102,6 +104,20 @@ pub(super) fn shrink(
         ));
     }
     Ok(Trained { shrunk, files, containers_per_host })
+}
+
+/// The list and index of each container that trains, or else of each that assists.
+fn due(mode: Mode, role: &Role, trainers: bool) -> Vec<(&'static str, usize)> {
+    let mut due = Vec::new();
+    for list in pod::CONTAINER_LISTS {
+        for (index, container) in role.template["spec"][list].items().iter().enumerate() {
+            let trains = list == "containers" && mode != Mode::Ray && mode.trains(role, index);
+            if trains == trainers && (trains || !is_pathways_server(container)) {
+                due.push((list, index));
+            }
+        }
+    }
+    due
 }
 
 fn containers_per_host(roles: &[Role]) -> Result<u32, Stop> {

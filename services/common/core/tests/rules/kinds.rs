@@ -163,6 +163,12 @@ fn a_gang_that_does_not_fill_its_topology_is_refused_and_an_unlisted_shape_warne
 }
 
 #[test]
+fn two_replicated_jobs_of_one_name_are_refused() {
+    let slice = replicated("slice", 1, 4, tpu_pod(TRAIN));
+    Case::of(job_set(&[slice.clone(), slice])).is_refused("replicatedJobs[slice].template.spec.template: two kinds");
+}
+
+#[test]
 fn on_gpus_the_gang_is_the_slice_and_the_mesh_over_hosts_stays() {
     let made = Case::of(job_set(&[replicated("w", 1, 4, gpu_pod(&format!("{TRAIN} dcn_fsdp_parallelism=4")))])).made();
     assert_eq!((size(&made.verified.shape), made.counts()), ((1, 4, 8), (4, 8, 32)));
