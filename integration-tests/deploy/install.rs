@@ -49,9 +49,10 @@ impl Installer<'_> {
     }
 }
 
+/// At the lowest priority, since a build takes every core from the tests beside it.
 fn cargo() -> Command {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.current_dir(repository("."));
+    let mut cargo = Command::new("nice");
+    cargo.args(["-n", "19", env!("CARGO")]).current_dir(repository("."));
     cargo
 }
 
