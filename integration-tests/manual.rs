@@ -8,7 +8,10 @@ use std::{fs, os::unix::fs::symlink};
 use preflight_testbed::{Cluster, Host, Options, Pool, Script, process::free_ports, redis::Redis, require, tools};
 use regex::Regex;
 
-use crate::support::{Preflight, page, repository, testdata};
+use crate::{
+    agents,
+    support::{Preflight, page, repository, testdata},
+};
 
 /// The tests of their subjects follow these pages.
 const FOLLOWED_ELSEWHERE: [&str; 3] = ["docs/clients.md", "docs/controller.md", "docs/operations.md"];
@@ -59,11 +62,8 @@ fn every_block_of_commands_runs() {
     let earlier = Preflight::new().on(&cluster);
     let passed = earlier.derive(&job, &[]).exits(0).derivation();
     let observed = fs::read_dir(earlier.state_dir().join("observations")).unwrap().next().unwrap().unwrap().path();
-    let scripts = ["generator", "checker"]
-        .map(|agent| format!("--{agent}-script={}", repository(&format!("testdata/agents/{agent}.jsonl")).display()));
-    earlier.derive(&testdata("agents/job.yaml"), &[&scripts[0], &scripts[1]]).exits(0);
-    let recipes = earlier.run(&["library", "recipes", "list", "-o", "json"]).exits(0).stdout;
-    let recipes: serde_json::Value = serde_json::from_str(&recipes).unwrap();
+    agents::with_transcripts(&earlier).derive(&agents::job(), &[]).exits(0);
+    let recipe = agents::recipes(&earlier).remove(0).name;
     let history = format!("cp -r {} \"$PREFLIGHT_STATE_DIR\"", earlier.state_dir().display());
 
     let mut ran = 0;
@@ -77,7 +77,7 @@ fn every_block_of_commands_runs() {
             let [grpc, metrics, collector] = free_ports().map(|port| format!("127.0.0.1:{port}"));
             for (written, here) in [
                 (r"\bNAME\b", passed.stored_name.as_str()),
-                (r"\bRECIPE\b", recipes["recipes"][0]["name"].as_str().unwrap()),
+                (r"\bRECIPE\b", &recipe),
                 (r"\bID\b", &passed.id),
                 (r"\S+/observations/\S+", observed.to_str().unwrap()),
                 ("redis://localhost", &redis.url()),

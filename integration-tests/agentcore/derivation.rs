@@ -1,38 +1,37 @@
 //! A derivation whose agents work in microVMs.
 
 use preflight_fake_aws::FakeAws;
-use preflight_proto::v1::{EventKind, Level, ListEventsResponse};
-use preflight_testbed::{Cluster, Pool, Script, require};
+use preflight_proto::v1::{EventKind, Level};
+use preflight_testbed::require;
 use serde_json::json;
 
 use super::on;
-use crate::support::{Preflight, testdata};
+use crate::{
+    agents,
+    support::{Preflight, testdata},
+};
 
 /// The example's transcript, with a command in the sandbox first, and without its look into the job's image.
 fn transcript(agent: &str, command: &str) -> String {
-    let call = json!({ "functionCall": { "name": "sandbox_run_command", "args": { "command": command } } });
-    let first = json!({ "responses": [{ "Content": { "role": "model", "parts": [call] } }] });
+    let first = agents::transcript(&[agents::call("sandbox_run_command", json!({ "command": command }))]);
     let example = testdata(&format!("agents/{agent}.jsonl"));
     let rest: Vec<_> = example.lines().filter(|line| !line.contains("inspect_image")).collect();
-    format!("{first}\n{}\n", rest.join("\n"))
+    format!("{first}{}\n", rest.join("\n"))
 }
 
 #[test]
 fn both_agents_use_a_microvm_and_are_told_that_it_reaches_no_cluster() {
     require!(UserNamespaces);
-    let (fake, cluster) = (FakeAws::start(), Cluster::shared());
-    cluster.add_pool(&Pool::tpu("v5e", "tpu-v5-lite-podslice", "2x4"));
-    cluster.script(|host| Script::new().log("update 1 of 1: loss 4.1589").evidence(&host.evidence()));
+    let (fake, cluster) = (FakeAws::start(), agents::cluster());
     let preflight = on(Preflight::new().on(&cluster), &fake);
     let command = "echo $(yq '.spec | tag' source.yaml) with $KUBECONFIG and $(find ~ -type f | wc -l) files";
     let [generator, checker] = ["generator", "checker"].map(|agent| preflight.file(agent, transcript(agent, command)));
     let preflight = preflight.env("PREFLIGHT_GENERATOR_SCRIPT", generator).env("PREFLIGHT_CHECKER_SCRIPT", checker);
 
-    let outcome = preflight.derive(&testdata("agents/job.yaml"), &[]).exits(0);
+    let outcome = preflight.derive(&agents::job(), &[]).exits(0);
 
     assert_eq!(outcome.verdict().level(), Level::Hardware);
-    let listed = preflight.run(&["derivations", "events", &outcome.derivation().id, "-o", "json"]).exits(0);
-    let events = serde_json::from_str::<ListEventsResponse>(&listed.stdout).unwrap().events;
+    let events = agents::events(&preflight, &outcome.derivation());
     let count = |kind, text| events.iter().filter(|event| event.kind() == kind && event.text.contains(text)).count();
     assert_eq!(count(EventKind::Prompt, "It cannot reach a cluster."), 2);
     assert_eq!(count(EventKind::ToolResult, "!!map with /dev/null and 0 files"), 2, "{events:#?}");

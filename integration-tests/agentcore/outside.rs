@@ -14,7 +14,7 @@ use preflight_aws::{
 };
 use preflight_fake_aws::{ACCOUNT, Call, FakeAws, Fault, REGION, agentcore::Frame};
 use preflight_testbed::{
-    process::{Daemon, eventually, free_ports},
+    process::{Daemon, eventually, free_ports, run},
     require, tools,
 };
 use serde_json::{Value, json};
@@ -27,9 +27,7 @@ const IMAGE: &str = "123456789012.dkr.ecr.us-west-2.amazonaws.com/sandbox:latest
 fn python(fake: &FakeAws, script: &str, arguments: &[&str]) -> String {
     let mut python = Command::new(tools::environment("aws").join("bin/python"));
     python.env_clear().envs(fake.env()).env("IMAGE", IMAGE);
-    let output = python.arg(repository("integration-tests/agentcore").join(script)).args(arguments).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
+    run(python.arg(repository("integration-tests/agentcore").join(script)).args(arguments))
 }
 
 #[test]

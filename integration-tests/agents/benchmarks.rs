@@ -1,6 +1,6 @@
 //! Prints what each kind of job spends. The replies are replayed, so the counts are the design's and not a model's.
 
-use super::{example::with_transcripts, *};
+use super::*;
 
 #[test]
 #[ignore = "slow"]

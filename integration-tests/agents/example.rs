@@ -5,13 +5,6 @@ use preflight_testbed::{Pool, Script, require};
 use serde_json::json;
 
 use super::*;
-use crate::support::repository;
-
-pub(super) fn with_transcripts(preflight: &Preflight) -> Preflight {
-    (preflight.clone())
-        .env("PREFLIGHT_GENERATOR_SCRIPT", repository("testdata/agents/generator.jsonl"))
-        .env("PREFLIGHT_CHECKER_SCRIPT", repository("testdata/agents/checker.jsonl"))
-}
 
 #[test]
 fn both_agents_replay_with_no_cluster_key_or_cost() {
@@ -34,7 +27,7 @@ fn both_agents_replay_with_no_cluster_key_or_cost() {
         }
     }
     let shown = preflight.run(&["derivations", "events", &derivation.id]).exits(0).stdout;
-    assert_says(&shown, "checker  tool call  report_verdict");
+    assert_says(&shown, &["checker  tool call  report_verdict"]);
     preflight.run(&["derivations", "events", "nothing"]).exits(2);
 }
 
@@ -49,10 +42,10 @@ fn the_example_really_trains_in_one_run_and_the_next_job_needs_no_model() {
 
     let first = with_transcripts(&preflight).derive(&job(), &[]).exits(0);
     assert_eq!((first.verdict().level(), spent(&first)), (Level::Hardware, (5, 1)));
-    assert_says(&results(&preflight, &first, "inspect_image")[0], "make tokens up");
-    assert_says(&prompts(&preflight, &first, Agent::Checker)[1], "update 1 of 1: loss");
+    assert_says(&results(&preflight, &first, "inspect_image")[0], &["make tokens up"]);
+    assert_says(&prompts(&preflight, &first, Agent::Checker)[1], &["update 1 of 1: loss"]);
     assert_eq!(preflight.library_files(), ["bigram-pretrain.json", "bigram-pretrain.yaml"]);
-    assert_says(&preflight.run(&["library", "search", "parallel"]).exits(0).stdout, "bigram-pretrain");
+    assert_says(&preflight.run(&["library", "search", "parallel"]).exits(0).stdout, &["bigram-pretrain"]);
 
     let pods = cluster.pods_run();
     assert_eq!(pods.len(), 3);
@@ -63,7 +56,7 @@ fn the_example_really_trains_in_one_run_and_the_next_job_needs_no_model() {
     let another = job().replace(":v1", ":v2").replace("--width 32", "--width 48").replace("2x4", "2x2");
     let second = preflight.derive(&another.replace(": 2\n", ": 1\n"), &[]).exits(0);
     assert_eq!((second.verdict().level(), spent(&second)), (Level::Hardware, (0, 1)));
-    assert_says(&second.derivation().preflight.unwrap().manifest, "--width 48");
+    assert_says(&second.derivation().preflight.unwrap().manifest, &["--width 48"]);
     cluster.wait_until_empty();
 }
 
@@ -98,7 +91,7 @@ fn transcripts_that_hand_over_a_manifest_and_drive_kubectl_still_work() {
 
     assert_eq!((spent(&outcome), cluster.pods_run().len()), ((13, 1), 2));
     assert_eq!(preflight.library_files(), ["bigram-v5e.json", "bigram-v5e.yaml"]);
-    assert_says(&results(&preflight, &outcome, "get_conversation_history")[0], r#""success":true"#);
+    assert_says(&results(&preflight, &outcome, "get_conversation_history")[0], &[r#""success":true"#]);
     let seen_by_checker =
         events(&preflight, &outcome.derivation()).into_iter().filter(|it| it.agent() == Agent::Checker);
     assert!(seen_by_checker.into_iter().all(|event| !event.text.contains("checker-instruction")));

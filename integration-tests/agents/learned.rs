@@ -1,7 +1,7 @@
 //! Learned recipes.
 
 use preflight_proto::v1::Agent;
-use preflight_testbed::{Gate, Script, process::eventually};
+use preflight_testbed::{Script, process::eventually};
 use serde_json::json;
 
 use super::*;
@@ -22,7 +22,7 @@ fn a_learned_recipe_serves_every_command_and_can_be_read_edited_and_removed() {
 
     let candidate = preflight.file("candidate.yaml", first.derivation().preflight.unwrap().manifest);
     preflight.run_with_input(&["check", &candidate, "--source", "-", "--level", "static"], job()).exits(0);
-    assert_says(&preflight.run_with_input(&["lookup", "-"], job()).exits(0).stdout, "exact");
+    assert_says(&preflight.run_with_input(&["lookup", "-"], job()).exits(0).stdout, &["exact"]);
     assert_eq!(spent(&preflight.run(&["run", "bigram", "-o", "json"]).exits(0)), (0, 1));
     let elsewhere = job().replace("research/bigram", "research/other");
     assert_eq!(codes(&preflight.derive(&elsewhere, &offline).exits(3)), ["NEEDS_RECIPE"]);
@@ -32,7 +32,7 @@ fn a_learned_recipe_serves_every_command_and_can_be_read_edited_and_removed() {
     preflight
         .run_with_input(&["library", "recipes", "edit", &name, "-"], text.replace("random-tokens", "noise"))
         .exits(0);
-    assert_says(&preflight.derive(&job(), &offline).exits(0).derivation().preflight.unwrap().manifest, "--noise");
+    assert_says(&preflight.derive(&job(), &offline).exits(0).derivation().preflight.unwrap().manifest, &["--noise"]);
 
     preflight.run(&["library", "recipes", "rm", &name]).exits(0);
     assert_eq!(codes(&preflight.derive(&job(), &offline).exits(3)), ["NEEDS_RECIPE"]);
@@ -43,7 +43,7 @@ fn a_learned_recipe_serves_every_command_and_can_be_read_edited_and_removed() {
 fn a_recipe_with_a_harness_waits_for_approval_of_that_very_text() {
     let cluster = cluster();
     let (preflight, first, name) = taught(&cluster, save(json!({"harness": "import os\n"})));
-    assert_says(&first.verdict().not_covered.concat(), "harness");
+    assert_says(&first.verdict().not_covered.concat(), &["harness"]);
     assert_eq!(codes(&first).last().unwrap(), "RECIPE_AWAITS_APPROVAL");
     let runs = cluster.pods_run().len();
 
@@ -70,7 +70,7 @@ fn an_imported_harness_does_not_run_until_it_is_approved_again() {
     let (preflight, runs) = (Preflight::new().on(&cluster), cluster.pods_run().len());
     // A file need not admit that a model wrote the recipe.
     let export = teacher.run(&["library", "export"]).exits(0).stdout;
-    assert_says(&export, "author: model\\n");
+    assert_says(&export, &["author: model\\n"]);
     preflight.run_with_input(&["library", "import", "-"], export.replace("author: model\\n", "")).exits(0);
 
     assert_eq!(codes(&preflight.derive(&job(), &[]).exits(3)), ["NEEDS_RECIPE", "RECIPE_AWAITS_APPROVAL"]);
@@ -110,15 +110,14 @@ fn the_agent_is_asked_again_only_when_the_recipe_itself_stops_working() {
     assert_eq!(codes(&preflight.derive(&job(), &[]).exits(1)).last().unwrap(), "LEARNED_RECIPE_FAILED");
     let mended = scripted(&preflight, &renamed, &[accept()]).derive(&job(), &[]).exits(0);
     assert_eq!(spent(&mended), (3, 2));
-    assert_says(&prompts(&preflight, &mended, Agent::Generator)[1], "unrecognized arguments");
+    assert_says(&prompts(&preflight, &mended, Agent::Generator)[1], &["unrecognized arguments"]);
     assert_eq!((recipes(&preflight).len(), spent(&preflight.derive(&job(), &[]).exits(0))), (1, (0, 1)));
 }
 
 #[test]
 fn identical_requests_to_a_server_ask_the_agent_once() {
-    let (cluster, gate) = (cluster(), Gate::new());
-    let held = gate.clone();
-    cluster.script(move |host| Script::new().log("started").until(&held).then(trains(host)));
+    let cluster = cluster();
+    let gate = cluster.hold(trains);
     let server = scripted(&Preflight::new().on(&cluster), &[good(), done()], &[accept()]).serve(&[]);
     let client = server.client();
 
@@ -128,5 +127,5 @@ fn identical_requests_to_a_server_ask_the_agent_once() {
 
     let spending = running.into_iter().map(|running| spent(&running.wait().exits(0)));
     assert_eq!(spending.fold((0, 0), |sum, (calls, runs)| (sum.0 + calls, sum.1 + runs)), (3, 1));
-    assert_says(&client.derive(&job(), &["--max-turns", "9"]).exits(2).stderr, "no effect with --server");
+    assert_says(&client.derive(&job(), &["--max-turns", "9"]).exits(2).stderr, &["no effect with --server"]);
 }

@@ -48,8 +48,7 @@ fn what_code_can_refuse_costs_no_chips_and_reaches_no_reviewer() {
     let answers = results(&preflight, &outcome, "save_if_validated");
     assert_eq!((spent(&outcome), answers.len()), ((11, 0), attempts.len()));
     for (answer, (_, cause)) in answers.iter().zip(attempts) {
-        assert_says(answer, r#""success":false"#);
-        assert_says(answer, cause);
+        assert_says(answer, &[r#""success":false"#, cause]);
     }
     assert!(cluster.pods_run().is_empty());
     assert_nothing_stored(&preflight);
@@ -91,7 +90,7 @@ fn a_shrunken_model_is_vetoed_and_neither_a_save_nor_a_second_verdict_undoes_tha
         let outcome = preflight.derive(&job(), &flags).exits(1);
         assert_eq!((codes(&outcome)[0].as_str(), outcome.verdict().blame()), ("VETOED", Blame::Derivation));
         assert_eq!(spent(&outcome), (5, runs));
-        assert_says(&prompts(&preflight, &outcome, Agent::Checker)[1], "--width 2");
+        assert_says(&prompts(&preflight, &outcome, Agent::Checker)[1], &["--width 2"]);
         assert_nothing_stored(&preflight);
     }
     assert_eq!(

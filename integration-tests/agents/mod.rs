@@ -16,7 +16,7 @@ use preflight_proto::v1::{
 use preflight_testbed::{Cluster, Host, Image, Pool, Script};
 use serde_json::{Value, json};
 
-use crate::support::{Outcome, Preflight, testdata};
+use crate::support::{Outcome, Preflight, assert_says, repository, testdata};
 
 /// Two slices of two hosts, running a program that no recipe knows.
 pub fn job() -> String {
@@ -33,7 +33,7 @@ pub fn trains(host: &Host) -> Script {
     Script::new().log("update 1 of 1: loss 4.1589").evidence(&host.evidence())
 }
 
-/// One slice for the job, and a node for inspections. Its hosts are simulated, and healthy.
+/// One slice for the job. Its hosts are simulated, and healthy.
 pub fn cluster() -> Cluster {
     let cluster = Cluster::shared();
     cluster.add_pool(&Pool::tpu("v5e", "tpu-v5-lite-podslice", "2x4"));
@@ -89,6 +89,13 @@ pub fn scripted(preflight: &Preflight, generator: &[Value], checker: &[Value]) -
         .env("PREFLIGHT_CHECKER_SCRIPT", write("checker.jsonl", checker))
 }
 
+/// The same user, with both agents replaying the example in `testdata/agents`.
+pub fn with_transcripts(preflight: &Preflight) -> Preflight {
+    (preflight.clone())
+        .env("PREFLIGHT_GENERATOR_SCRIPT", repository("testdata/agents/generator.jsonl"))
+        .env("PREFLIGHT_CHECKER_SCRIPT", repository("testdata/agents/checker.jsonl"))
+}
+
 /// Model calls and slice runs.
 fn spent(outcome: &Outcome) -> (i32, i32) {
     let usage = outcome.derivation().usage.unwrap();
@@ -99,7 +106,7 @@ fn codes(outcome: &Outcome) -> Vec<String> {
     outcome.verdict().findings.into_iter().map(|finding| finding.code).collect()
 }
 
-fn events(preflight: &Preflight, derivation: &Derivation) -> Vec<Event> {
+pub fn events(preflight: &Preflight, derivation: &Derivation) -> Vec<Event> {
     let listed = preflight.run(&["derivations", "events", &derivation.id, "-o", "json"]).exits(0);
     serde_json::from_str::<ListEventsResponse>(&listed.stdout).unwrap().events
 }
@@ -116,7 +123,7 @@ fn prompts(preflight: &Preflight, outcome: &Outcome, agent: Agent) -> Vec<String
     events(preflight, &outcome.derivation()).into_iter().filter(told).map(|event| event.text).collect()
 }
 
-fn recipes(preflight: &Preflight) -> Vec<LearnedRecipe> {
+pub fn recipes(preflight: &Preflight) -> Vec<LearnedRecipe> {
     let listed = preflight.run(&["library", "recipes", "list", "-o", "json"]).exits(0);
     serde_json::from_str::<ListRecipesResponse>(&listed.stdout).unwrap().recipes
 }
@@ -124,9 +131,4 @@ fn recipes(preflight: &Preflight) -> Vec<LearnedRecipe> {
 #[track_caller]
 fn assert_nothing_stored(preflight: &Preflight) {
     assert_eq!((preflight.library_files(), recipes(preflight)), (vec![], vec![]));
-}
-
-#[track_caller]
-fn assert_says(text: &str, phrase: &str) {
-    assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}");
 }

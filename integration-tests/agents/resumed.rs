@@ -1,7 +1,7 @@
 //! An agent's derivation whose server is killed.
 
-use preflight_proto::v1::{ListDerivationsResponse, Outcome, State};
-use preflight_testbed::{Gate, process::eventually};
+use preflight_proto::v1::{Outcome, State};
+use preflight_testbed::process::eventually;
 
 use super::*;
 
@@ -9,8 +9,7 @@ use super::*;
 fn await_that(user: &Preflight, holds: impl Fn(&Derivation) -> bool) -> Derivation {
     let mut found = None;
     eventually("the derivation has come far enough", || {
-        let listed = user.run(&["derivations", "list", "-o", "json"]).exits(0).stdout;
-        found = serde_json::from_str::<ListDerivationsResponse>(&listed).unwrap().derivations.pop().filter(&holds);
+        found = user.derivations().pop().filter(&holds);
         found.is_some()
     });
     found.unwrap()
@@ -26,9 +25,8 @@ fn model_calls(derivation: &Derivation) -> i32 {
 
 #[test]
 fn the_next_server_resumes_it_on_the_same_run_and_the_same_budget() {
-    let (cluster, gate) = (cluster(), Gate::new());
-    let awaited = gate.clone();
-    cluster.script(move |host| Script::new().start().until(&awaited).then(trains(host)));
+    let cluster = cluster();
+    let gate = cluster.hold(trains);
     let preflight = scripted(&Preflight::new().on(&cluster), &[good(), done()], &[accept()]);
     let server = preflight.serve(&["--lease", "3s"]);
     let client = server.client().start_derive(&job(), &[]);

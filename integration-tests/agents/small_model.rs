@@ -1,8 +1,6 @@
 //! A real small model in each seat. It calls tools, and reports success for anything.
 
-mod llama;
-
-use llama::Llama;
+use preflight_testbed::llama::Llama;
 
 use super::*;
 
@@ -12,8 +10,7 @@ fn out_of_memory(_: &Host) -> Script {
 
 /// Derives with the small model in one seat, and these replies in the other, which `script_flag` names.
 fn derive(preflight: &Preflight, llama: &Llama, script_flag: &str, replies: &[Value]) -> Outcome {
-    let line = |part| format!("{}\n", json!({"responses": [{"Content": {"parts": [part]}}]}));
-    let script = preflight.file("script.jsonl", replies.iter().map(line).collect::<String>());
+    let script = preflight.file("script.jsonl", transcript(replies));
     let model = llama.flags();
     let flags: Vec<&str> = model.split(' ').chain([script_flag, &script, "--max-turns", "3"]).collect();
     preflight.derive(&job(), &flags)

@@ -40,7 +40,7 @@ fn notes_reach_later_derivations_best_first_until_they_are_removed() {
     let outcome = scripted(&preflight, &later, &[accept()]).derive(&job(), &[]).exits(3);
     let task = prompts(&preflight, &outcome, Agent::Generator).remove(1);
     assert!(task.contains("--updates counts steps") && !task.contains("Stub them"), "{task}");
-    assert_says(&results(&preflight, &outcome, "bouncer_docs_retriever")[0], "Stub them");
+    assert_says(&results(&preflight, &outcome, "bouncer_docs_retriever")[0], &["Stub them"]);
 
     let search = || {
         let found = preflight.run(&["library", "notes", "search", "bigram", "-o", "json"]).exits(0).stdout;
@@ -64,7 +64,7 @@ fn no_credential_reaches_a_model_the_event_log_or_the_store() {
 
     let outcome = scripted(&preflight, &generator, &[accept()]).derive(&source, &[]).exits(0);
 
-    assert_says(&prompts(&preflight, &outcome, Agent::Checker)[1], "logging in with REDACTED");
+    assert_says(&prompts(&preflight, &outcome, Agent::Checker)[1], &["logging in with REDACTED"]);
     let folders = ["", "library", "observations"].map(|name| preflight.state_dir().join(name));
     for file in folders.iter().flat_map(|folder| fs::read_dir(folder).unwrap()).map(|file| file.unwrap().path()) {
         let text = String::from_utf8_lossy(&fs::read(&file).unwrap_or_default()).into_owned();
@@ -81,8 +81,8 @@ fn the_shell_is_opened_only_when_used_and_holds_the_source() {
     let path = preflight_testbed::tools::path_with(&["bwrap"]);
     let preflight = scripted(&Preflight::new(), &generator, &[accept()]).env("PATH", path);
     let answers = results(&preflight, &preflight.derive(&job(), &[]).exits(0), "sandbox_run_command");
-    assert_says(&answers[1], r#"{"exit_code":7,"stdout":"<untrusted-data source=\"stdout\">\n1\n"#);
-    assert_says(&answers[2], "error: the command is empty");
+    assert_says(&answers[1], &[r#"{"exit_code":7,"stdout":"<untrusted-data source=\"stdout\">\n1\n"#]);
+    assert_says(&answers[2], &["error: the command is empty"]);
 
     let without_bubblewrap = scripted(&preflight, &[good(), done()], &[accept()]).env("PATH", "/nowhere");
     without_bubblewrap.derive(&job(), &[]).exits(0);
@@ -97,11 +97,11 @@ fn an_inspection_that_cannot_run_says_why_and_leaves_nothing() {
     let preflight = scripted(&Preflight::new().on(&cluster), &generator, &[accept()]);
 
     let dry = preflight.derive(&job(), &["--level", "admitted"]).exits(3);
-    assert_says(&results(&preflight, &dry, "inspect_image")[0], "below the hardware level");
+    assert_says(&results(&preflight, &dry, "inspect_image")[0], &["below the hardware level"]);
     assert!(cluster.pods_run().is_empty());
 
     let outcome = preflight.derive(&job(), &[]).exits(3);
-    assert_says(&results(&preflight, &outcome, "inspect_image")[0], "manifest unknown");
+    assert_says(&results(&preflight, &outcome, "inspect_image")[0], &["manifest unknown"]);
     assert_eq!(spent(&outcome), (2, 0));
     cluster.wait_until_empty();
 }
@@ -116,7 +116,7 @@ fn a_stored_preflight_is_reused_only_by_being_verified_for_this_job() {
 
     let outcome = preflight.derive(&job().replace(":v1", ":v2"), &[]).exits(0);
     assert_eq!(spent(&outcome), (4, 1));
-    assert_says(&results(&preflight, &outcome, "reuse_existing_preflight")[0], "no preflight");
+    assert_says(&results(&preflight, &outcome, "reuse_existing_preflight")[0], &["no preflight"]);
 
     assert_eq!(spent(&preflight.derive(&job().replace("pretrain.py", "other.py"), &[]).exits(3)), (3, 0));
 }
@@ -128,5 +128,5 @@ fn a_reviewer_whose_sandbox_broke_fails_nothing() {
     let preflight = scripted(&without_bubblewrap, &[good(), done()], &[look, refuse("I could not look")]);
     let outcome = preflight.derive(&job(), &[]).exits(3);
     assert_eq!(codes(&outcome)[0], "NOT_REVIEWED");
-    assert_says(&outcome.verdict().summary, "the sandbox cannot be used");
+    assert_says(&outcome.verdict().summary, &["the sandbox cannot be used"]);
 }

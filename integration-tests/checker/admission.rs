@@ -39,9 +39,7 @@ fn a_missing_service_account_says_nothing_about_the_job() {
 #[test]
 fn a_pod_whose_image_is_changed_behind_our_back_does_not_pass() {
     let (cluster, preflight) = small();
-    let changed = preflight_testbed::Gate::new();
-    let gate = changed.clone();
-    cluster.script(move |host| Script::new().start().until(&gate).then(host.healthy()));
+    let changed = cluster.hold(Host::healthy);
     let running = preflight.start_derive(&source(), &[]);
     await_running(&cluster, 4);
     cluster.kubectl(&["set", "image", &format!("pod/{}", cluster.pods_run()[0].name), "main=registry.example/other"]);

@@ -3,19 +3,10 @@
 use preflight_proto::v1::{
     CancelCheckRequest, CheckRequest, CheckResult, DescribeClusterRequest, check_response::Update,
 };
-use preflight_rpc::{Channel, CheckerClient, Credentials, Token};
 use preflight_testbed::{Gate, process::block_on};
 
 use super::*;
 use crate::support::Server;
-
-/// Must be called on a runtime.
-fn connect(server: &Server) -> impl FnOnce() -> CheckerClient + use<> {
-    let credentials =
-        Credentials { token: Token::parse(&server.token).unwrap(), authority: None, allow_plaintext: false };
-    let url = server.url();
-    move || Channel::remote(&url, &credentials).unwrap().checker()
-}
 
 fn request(preflight: &Preflight) -> CheckRequest {
     let candidate_manifest =
@@ -30,9 +21,9 @@ fn request(preflight: &Preflight) -> CheckRequest {
 }
 
 fn check(server: &Server, request: &CheckRequest) -> CheckResult {
-    let (connect, request) = (connect(server), request.clone());
+    let (mut checker, request) = (server.channel().checker(), request.clone());
     block_on(async move {
-        let mut updates = connect().check(request).await.unwrap().into_inner();
+        let mut updates = checker.check(request).await.unwrap().into_inner();
         loop {
             if let Some(Update::Result(result)) = updates.message().await.unwrap().unwrap().update {
                 return result;
@@ -42,21 +33,20 @@ fn check(server: &Server, request: &CheckRequest) -> CheckResult {
 }
 
 /// Starts a run whose pods wait for the gate, and kills the checker that made it.
-fn abandon(cluster: &Cluster, preflight: &Preflight, request: &CheckRequest, gate: &Gate) {
-    let gate = gate.clone();
-    cluster.script(move |host| Script::new().start().until(&gate).then(host.healthy()));
+fn abandon(cluster: &Cluster, preflight: &Preflight, request: &CheckRequest) -> Gate {
+    let gate = cluster.hold(Host::healthy);
     let server = preflight.serve(&[]);
-    let (connect, request) = (connect(&server), request.clone());
-    block_on(async move { drop(connect().check(request).await.unwrap()) });
+    let (mut checker, request) = (server.channel().checker(), request.clone());
+    block_on(async move { drop(checker.check(request).await.unwrap()) });
     await_running(cluster, 4);
+    gate
 }
 
 #[test]
 fn another_checker_adopts_the_run_and_none_starts_a_second() {
     let (cluster, preflight) = small();
-    let (request, gate) = (request(&preflight), Gate::new());
-    abandon(&cluster, &preflight, &request, &gate);
-    gate.open();
+    let request = request(&preflight);
+    abandon(&cluster, &preflight, &request).open();
 
     let server = preflight.serve(&[]);
     let result = check(&server, &request);
@@ -83,7 +73,7 @@ fn a_failed_attempt_is_not_run_again_by_a_checker_that_has_restarted() {
 fn a_run_that_was_altered_is_not_adopted_but_can_be_cancelled() {
     let (cluster, preflight) = small();
     let request = request(&preflight);
-    abandon(&cluster, &preflight, &request, &Gate::new());
+    abandon(&cluster, &preflight, &request);
     let job = cluster.list("jobs")[0]["metadata"]["name"].as_str().unwrap().to_owned();
     cluster.kubectl(&["patch", "job", &job, "-p", r#"{"spec":{"backoffLimit":5}}"#]);
 
@@ -91,9 +81,9 @@ fn a_run_that_was_altered_is_not_adopted_but_can_be_cancelled() {
     assert_eq!(check(&server, &request).verdict.unwrap().findings[0].code, "NAME_TAKEN");
     assert_eq!(cluster.list("jobs").len(), 1);
 
-    let connect = connect(&server);
+    let mut checker = server.channel().checker();
     block_on(async move {
-        connect().cancel_check(CancelCheckRequest { derivation_id: "d1".into(), ..Default::default() }).await.unwrap()
+        checker.cancel_check(CancelCheckRequest { derivation_id: "d1".into(), ..Default::default() }).await.unwrap()
     });
     assert_no_chips_held(&cluster);
     cluster.wait_until_empty();
@@ -104,10 +94,8 @@ fn the_cluster_is_described_from_a_cache() {
     let (cluster, preflight) = small();
     let server = preflight.serve(&[]);
     let describe = || {
-        let connect = connect(&server);
-        block_on(
-            async move { connect().describe_cluster(DescribeClusterRequest::default()).await.unwrap().into_inner() },
-        )
+        let mut checker = server.channel().checker();
+        block_on(async move { checker.describe_cluster(DescribeClusterRequest::default()).await.unwrap().into_inner() })
     };
     let first = describe();
     let pool = first.pools.iter().find(|pool| pool.name == format!("{}-a", cluster.namespace())).unwrap();

@@ -16,13 +16,11 @@ use preflight_proto::v1::{Blame, Derivation, Outcome};
 use preflight_testbed::{Cluster, Host, Pool, Script, process::eventually};
 use serde_json::json;
 
-use crate::support::{self, Preflight};
+use crate::support::{self, Preflight, TRACEBACK};
 
 const V5E: &str = "tpu-v5-lite-podslice";
 const IMAGE: &str = "registry.example/maxtext:nightly";
 const PINNED: &str = "registry.example/maxtext@sha256:7d9c1f0b6a5e4d3c2b1a09f8e7d6c5b4a39281706f5e4d3c2b1a09f8e7d6c5b4";
-const TRACEBACK: &str =
-    "Traceback (most recent call last):\n  File \"train.py\", line 12, in <module>\nKeyError: 'labels'";
 
 /// A MaxText JobSet of two slices.
 fn source_on(accelerator: &str, topology: &str) -> String {

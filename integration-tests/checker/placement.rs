@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use preflight_testbed::{Gate, Options};
+use preflight_testbed::Options;
 
 use super::*;
 
@@ -51,9 +51,7 @@ fn a_pool_that_is_partly_in_use_is_avoided_or_waited_for() {
 fn preflights_that_start_at_once_each_get_a_whole_pool() {
     let (cluster, _) = small();
     cluster.add_pool(&slice("b"));
-    let both_full = Gate::new();
-    let gate = both_full.clone();
-    cluster.script(move |host| Script::new().start().until(&gate).then(host.healthy()));
+    let both_full = cluster.hold(Host::healthy);
 
     let running = [(); 3].map(|()| Preflight::new().on(&cluster).start_derive(&source(), &[]));
     await_running(&cluster, 8);

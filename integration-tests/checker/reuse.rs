@@ -1,6 +1,6 @@
 //! When a pass is reused, and when requests share a run.
 
-use preflight_testbed::{Gate, Options};
+use preflight_testbed::Options;
 
 use super::*;
 
@@ -44,9 +44,7 @@ fn a_pass_is_reused_only_while_nothing_can_have_changed() {
 #[test]
 fn identical_requests_share_one_run_which_outlives_the_first_to_cancel() {
     let (cluster, preflight) = small();
-    let all_waiting = Gate::new();
-    let gate = all_waiting.clone();
-    cluster.script(move |host| Script::new().start().until(&gate).then(host.healthy()));
+    let all_waiting = cluster.hold(Host::healthy);
     let server = preflight.serve(&[]);
     let start = || {
         let running = server.client().start_derive(&source(), &[]);

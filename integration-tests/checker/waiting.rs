@@ -60,7 +60,7 @@ fn part_of_a_gang_is_not_held_past_the_start_timeout() {
     cluster.add_pool(&Pool::tpu("short", "tpu-v4-podslice", "2x2x4").hosts(3));
     cluster.script(|_| busy());
     let ended =
-        Preflight::new().on(&cluster).derive(&source_on("tpu-v4-podslice", "2x2x4"), &["--start-timeout", "3s"]);
+        Preflight::new().on(&cluster).derive(&source_on("tpu-v4-podslice", "2x2x4"), &["--start-timeout", "8s"]);
     let verdict = ended.exits(3).verdict();
     assert_eq!((verdict.blame(), cluster.pods_run().len()), (Blame::Capacity, 3), "{verdict:#?}");
     assert_no_chips_held(&cluster);

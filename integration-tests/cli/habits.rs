@@ -5,7 +5,7 @@ use std::{fs, io, os::unix::fs::symlink, process::Command};
 use preflight_testbed::tools;
 
 use super::{JOBSET, assert_says};
-use crate::support::Preflight;
+use crate::support::{Preflight, binary};
 
 fn configured(text: impl AsRef<[u8]>) -> Preflight {
     let preflight = Preflight::new();
@@ -74,7 +74,7 @@ fn the_working_folder_supplies_no_settings() {
 #[test]
 fn kubectl_runs_it_as_a_plugin_under_that_name() {
     let preflight = Preflight::new();
-    symlink(preflight.command(&[]).get_program(), preflight.home().join("kubectl-preflight")).unwrap();
+    symlink(binary(), preflight.home().join("kubectl-preflight")).unwrap();
     preflight.file("job.yaml", JOBSET);
     let kubectl = |arguments: &[&str]| {
         let mut kubectl = Command::new(tools::program("kubectl"));

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use preflight_proto::v1::{Derivation, Level, ListDerivationsResponse, LookupResponse, Outcome, State};
-use preflight_testbed::{Cluster, Gate, Script, process::eventually};
+use preflight_proto::v1::{Derivation, Level, LookupResponse, Outcome, State};
+use preflight_testbed::{Cluster, Gate, Host, Script, process::eventually};
 
 use super::{CREDENTIAL, JOBSET, assert_says, cluster_with, pinned, small};
 use crate::support::{Preflight, Running};
@@ -95,9 +95,7 @@ fn a_failure_ends_with_cause_pod_node_lines_and_next_step() {
 
 /// Starts a derivation whose four hosts run until the gate opens.
 pub fn start_held(cluster: &Cluster, preflight: &Preflight, flags: &[&str]) -> (Running, Gate) {
-    let (gate, before) = (Gate::new(), cluster.pods_run().len());
-    let held = gate.clone();
-    cluster.script(move |host| Script::new().log("started").until(&held).then(host.healthy()));
+    let (gate, before) = (cluster.hold(Host::healthy), cluster.pods_run().len());
     let running = preflight.start_derive(&small(), flags);
     eventually("four hosts run", || {
         cluster.pods_run()[before..].iter().filter(|pod| pod.phase == "Running").count() == 4
@@ -109,11 +107,6 @@ pub fn start_held(cluster: &Cluster, preflight: &Preflight, flags: &[&str]) -> (
 pub fn assert_chips_released(cluster: &Cluster) {
     assert!(cluster.pods_run().iter().all(|pod| pod.ended.is_some()), "{:?}", cluster.pods_run());
     cluster.wait_until_empty();
-}
-
-fn latest(preflight: &Preflight) -> Derivation {
-    let listed = preflight.run(&["derivations", "list", "-o", "json"]).exits(0).stdout;
-    serde_json::from_str::<ListDerivationsResponse>(&listed).unwrap().derivations.remove(0)
 }
 
 #[test]
@@ -136,11 +129,11 @@ fn another_process_can_cancel_a_derivation_alive_or_killed() {
     for (signal, exit_code) in [(0, Some(3)), (libc::SIGKILL, None)] {
         let (running, _gate) = start_held(&cluster, &preflight, &[]);
         running.signal(signal);
-        let id = latest(&preflight).id;
+        let id = preflight.derivations().remove(0).id;
         preflight.run(&["derivations", "cancel", &id]).exits(0);
         assert_chips_released(&cluster);
         assert_eq!(running.wait().code, exit_code);
-        assert_ne!(latest(&preflight).state(), State::Running);
+        assert_ne!(preflight.derivations()[0].state(), State::Running);
     }
 }
 

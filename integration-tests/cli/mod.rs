@@ -13,7 +13,7 @@ use preflight_testbed::{Cluster, Pool};
 use crate::support::assert_says;
 
 /// Three slices of 64 hosts.
-const JOBSET: &str = include_str!("jobset.yaml");
+pub const JOBSET: &str = include_str!("jobset.yaml");
 pub const CREDENTIAL: &str = "not-a-real-credential-0123456789";
 
 /// The same job on slices of 4 hosts.

@@ -2,7 +2,7 @@
 
 use std::{fs, io, process::Stdio};
 
-use preflight_proto::v1::{Level, ListDerivationsResponse, Outcome, State};
+use preflight_proto::v1::{Level, Outcome, State};
 use preflight_testbed::Cluster;
 
 use super::{CREDENTIAL, JOBSET, assert_says, small};
@@ -32,9 +32,10 @@ fn json_is_the_derivation_and_history_keeps_it() {
 
     assert_eq!(preflight.run(&["derivations", "show", &derivation.id, "-o", "json"]).exits(0).derivation(), derivation);
     let second = preflight.derive(&small(), &[]).exits(0).derivation();
-    let listed = preflight.run(&["derivations", "list", "-o", "json"]).exits(0).stdout;
-    let listed: ListDerivationsResponse = serde_json::from_str(&listed).unwrap();
-    assert_eq!(listed.derivations.iter().map(|listed| &listed.id).collect::<Vec<_>>(), [&second.id, &derivation.id]);
+    assert_eq!(
+        preflight.derivations().iter().map(|listed| &listed.id).collect::<Vec<_>>(),
+        [&second.id, &derivation.id]
+    );
     assert_says(&preflight.run(&["derivations", "list", "--limit", "1"]).stderr, &["older"]);
     preflight.run(&["derivations", "show", "no-such-id"]).exits(2);
 }

@@ -1,14 +1,9 @@
 //! `preflight serve`, called by the command line and by grpcurl.
 
-use std::{
-    fs,
-    net::TcpListener,
-    os::unix::fs::PermissionsExt,
-    process::{Command, Output},
-};
+use std::{fs, net::TcpListener, os::unix::fs::PermissionsExt, process::Command};
 
 use preflight_proto::v1::{DeriveResponse, State};
-use preflight_testbed::{process::eventually, tools};
+use preflight_testbed::{process::try_run, tools};
 use serde_json::{Value, json};
 
 use super::{
@@ -21,9 +16,7 @@ use crate::support::{Preflight, Running, Server};
 const DERIVE: &str = "preflight.v1.GeneratorService/Derive";
 
 fn grpcurl(arguments: &[&str]) -> Result<String, String> {
-    let mut command = Command::new(tools::program("grpcurl"));
-    let Output { status, stdout, stderr } = command.env_clear().arg("-plaintext").args(arguments).output().unwrap();
-    if status.success() { Ok(String::from_utf8(stdout).unwrap()) } else { Err(String::from_utf8(stderr).unwrap()) }
+    try_run(Command::new(tools::program("grpcurl")).env_clear().arg("-plaintext").args(arguments))
 }
 
 fn call(server: &Server, method: &str, request: &Value) -> Result<String, String> {
@@ -34,11 +27,7 @@ fn call(server: &Server, method: &str, request: &Value) -> Result<String, String
 /// Starts `serve` on a port of the system's choosing, and returns its URL.
 fn listen(preflight: &Preflight, flags: &[&str]) -> (Running, String) {
     let mut server = preflight.spawn(&[&["serve", "--listen", "127.0.0.1:0"], flags].concat());
-    eventually("the server says where it listens", || {
-        assert!(!server.has_ended(), "{}", server.stderr());
-        server.stderr().contains("Serving")
-    });
-    let url = server.stderr().split_whitespace().last().unwrap().to_owned();
+    let url = server.await_address("Serving");
     (server, url)
 }
 

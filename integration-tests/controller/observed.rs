@@ -1,11 +1,14 @@
 //! The controller's metrics and spans.
 
-use preflight_testbed::process::{eventually, free_ports};
+use preflight_testbed::{
+    process::{eventually, free_ports},
+    web::get,
+};
 
 use super::rig::{Rig, job, on};
 use crate::telemetry::{
     collector::Collector,
-    exporting, get,
+    exporting,
     prometheus::{assert_documented, is_the_controllers, metrics_named},
     tree::{named, paths},
 };

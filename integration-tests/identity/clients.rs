@@ -1,6 +1,6 @@
 //! Runs docs/clients.md.
 
-use std::{env, os::unix::fs::symlink, path::PathBuf, process::Command};
+use std::os::unix::fs::symlink;
 
 use preflight_testbed::tools;
 
@@ -14,11 +14,13 @@ fn the_examples_of_the_client_page_get_their_verdicts() {
     for folder in ["proto", "testdata"] {
         symlink(repository(folder), user.home().join(folder)).unwrap();
     }
-    let binary = PathBuf::from(user.command(&[]).get_program());
-    let own = [binary.parent().unwrap().to_owned(), tools::environment("grpc").join("bin")];
-    let path =
-        env::join_paths(own.into_iter().chain(env::split_paths(&tools::path_with(&["kubectl", "grpcurl", "jq"]))));
+    let path = format!(
+        "{}/bin:{}",
+        tools::environment("grpc").display(),
+        tools::path_with(&["kubectl", "grpcurl", "jq"]).display()
+    );
     let server = installation.pods["generator"].url.replace("https://127.0.0.1", "localhost");
+    let user = user.env("SERVER", server).env("KUBECONFIG", installation.cluster.kubeconfig());
 
     let mut printed = String::new();
     for (language, text) in page::blocks(&markdown) {
@@ -29,15 +31,9 @@ fn the_examples_of_the_client_page_get_their_verdicts() {
         if language != "sh" || text.contains("port-forward") || text.contains("pip install") {
             continue;
         }
-        let mut shell = Command::new("bash");
-        shell.args(["-eo", "pipefail", "-c", text]).current_dir(user.home()).env_clear().env("HOME", user.home());
-        shell
-            .env("PATH", path.as_ref().unwrap())
-            .env("SERVER", &server)
-            .env("KUBECONFIG", installation.cluster.kubeconfig());
-        let output = shell.output().unwrap();
-        printed += &String::from_utf8_lossy(&output.stdout);
-        assert!(output.status.success(), "{text}\n{printed}\n{}", String::from_utf8_lossy(&output.stderr));
+        let ended = user.shell(text, path.as_ref());
+        printed += &ended.stdout;
+        assert_eq!(ended.code, Some(0), "{text}\n{printed}\n{}", ended.stderr);
         if text.contains("create rolebinding") {
             installation.wait_for_right("default:ci", "create", "preflight.internal", "derivations");
         }

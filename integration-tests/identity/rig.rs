@@ -74,13 +74,7 @@ impl Installation {
                  --tls-cert tls.crt --tls-key tls.key --tls-ca ca.crt --service-tokens . --sandbox none"
         );
         let mut process = pod.spawn(&command.split_whitespace().collect::<Vec<_>>());
-        eventually("the role says where it listens", || {
-            assert!(!process.has_ended(), "{}", process.stderr());
-            process.stderr().contains("Serving") && process.stderr().ends_with('\n')
-        });
-        let said = process.stderr();
-        let address = |start| said.lines().find(|line| line.starts_with(start)).unwrap().rsplit(' ').next().unwrap();
-        let (url, probes) = (address("Serving").to_owned(), address("Probes").to_owned());
+        let [url, probes] = ["Serving", "Probes"].map(|phrase| process.await_address(phrase));
         self.pods.insert(role, Pod { url, probes, files, process });
     }
 
@@ -155,12 +149,6 @@ impl Installation {
         let credentials = Credentials { token: Token::parse(token).unwrap(), authority, allow_plaintext: false };
         Channel::remote(&self.pods[role].url, &credentials).unwrap()
     }
-}
-
-/// With no TLS. Needs a runtime.
-pub fn plain_channel(url: &str, token: &str) -> Channel {
-    let credentials = Credentials { token: Token::parse(token).unwrap(), authority: None, allow_plaintext: false };
-    Channel::remote(url, &credentials).unwrap()
 }
 
 fn calls(role: &str) -> &'static [&'static str] {

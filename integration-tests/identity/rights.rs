@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use preflight_proto::v1::{DeriveRequest, Grant, Level, ListDerivationsResponse, Options, Outcome, Reservation, State};
+use preflight_proto::v1::{DeriveRequest, Grant, Level, Options, Outcome, Reservation, State};
 use preflight_rpc::Channel;
-use preflight_testbed::{Gate, Script, process::eventually};
+use preflight_testbed::{Host, process::eventually};
 use tokio::runtime::Runtime;
 use tonic::{
     Code, Status,
@@ -13,10 +13,10 @@ use tonic::{
 };
 use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
 
-use super::rig::{Installation, ROLES, SYSTEM, plain_channel};
+use super::rig::{Installation, ROLES, SYSTEM};
 use crate::{
     cli::{pinned, small},
-    support::{Preflight, assert_says, repository},
+    support::{Preflight, assert_says, plain_channel, repository},
 };
 
 /// The code of a call that carries no message, and so does nothing once it is let in.
@@ -141,19 +141,14 @@ fn host_access_needs_its_own_right_even_to_reuse_a_pass() {
     let granted_token = installation.caller("default", "granted", &["caller", "host-access"]);
 
     // The grant outlives both the caller and the generator that heard of it.
-    let (gate, leaving) = (Gate::new(), installation.user(&granted_token));
-    let held = gate.clone();
-    installation.cluster.script(move |host| Script::new().until(&held).then(host.healthy()));
+    let (gate, leaving) = (installation.cluster.hold(Host::healthy), installation.user(&granted_token));
     let caller = leaving.start_derive(&job, &[]);
     eventually("the run has begun", || installation.cluster.pods_run().len() == 4);
     drop(caller);
     installation.start_pod("generator", policy);
     gate.open();
     let (plain, granted) = (installation.user(&plain_token), installation.user(&granted_token));
-    let only = || {
-        let listed = plain.run(&["derivations", "list", "-o", "json"]).exits(0).stdout;
-        serde_json::from_str::<ListDerivationsResponse>(&listed).unwrap().derivations.remove(0)
-    };
+    let only = || plain.derivations().remove(0);
     eventually("the new generator has ended it", || only().state() != State::Running);
     let passed = plain.run(&["derivations", "show", &only().id, "-o", "json"]).derivation();
     let verdict = passed.verdict.unwrap();
@@ -176,7 +171,7 @@ fn host_access_needs_its_own_right_even_to_reuse_a_pass() {
     let request = DeriveRequest { source_manifest: job.clone(), options, ..Default::default() };
     let forged = Runtime::new().unwrap().block_on(async {
         let shared = Preflight::new().on(&installation.cluster).serve(&[]);
-        let channels = [installation.channel("generator", &plain_token), plain_channel(&shared.url(), &shared.token)];
+        let channels = [installation.channel("generator", &plain_token), shared.channel()];
         let mut answers = Vec::new();
         for channel in channels {
             answers.push(channel.generator().derive(request.clone()).await.unwrap_err());

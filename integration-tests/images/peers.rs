@@ -2,14 +2,14 @@
 
 use std::{
     io::{BufRead, BufReader},
-    process::{Child, Command, Stdio},
+    process::{Command, Stdio},
     sync::Arc,
 };
 
 use preflight_aws::{Aws, Credentials, SystemClock};
 use preflight_fake_aws::{ACCESS_KEY, FakeAws, REGION, SECRET_KEY, build::BuildScript};
 use preflight_image::{Error, Publisher};
-use preflight_testbed::tools;
+use preflight_testbed::{process::Daemon, tools};
 use serde_json::{Value, json};
 
 use super::rig::{BUCKET, on_codebuild, output, plan};
@@ -48,19 +48,13 @@ async fn what_the_publisher_sends_fits_botocores_models() {
     assert_eq!(output(&mut python(&fake, &["validate", &calls.to_string()])), checked);
 }
 
-struct Moto(Child);
-
-impl Drop for Moto {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
-
 #[tokio::test]
 #[ignore = "slow"]
 async fn the_publisher_works_against_moto() {
     let (fake, plan) = (FakeAws::start(), plan(on_codebuild()));
-    let mut moto = Moto(python(&fake, &["moto"]).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
+    let mut moto = python(&fake, &["moto"]);
+    moto.stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut moto = Daemon::spawn(moto);
     let endpoint = BufReader::new(moto.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
     let boto3 = |arguments: &[&str]| output(python(&fake, arguments).env("AWS_ENDPOINT_URL", &endpoint));
     let credentials = Credentials::new(ACCESS_KEY, SECRET_KEY, None, None, "test");

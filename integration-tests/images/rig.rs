@@ -9,6 +9,7 @@ use std::{
 
 use preflight_fake_aws::build::{Archive, unzip};
 use preflight_image::{Builder, Error, Plan, Settings};
+use preflight_testbed::process::run;
 use tempfile::TempDir;
 
 pub const ROLE: &str = "arn:aws:iam::123456789012:role/service-role/builder";
@@ -121,12 +122,10 @@ impl Stubs {
     }
 }
 
-/// What a command that must succeed printed.
+/// What a command that must succeed printed, less its last newline.
+#[track_caller]
 pub fn output(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    assert!(output.status.success(), "{command:?}\n{stdout}\n{stderr}");
-    stdout.trim_end().into()
+    run(command).trim_end().into()
 }
 
 pub fn is_empty(folder: &Path) -> bool {

@@ -12,12 +12,13 @@ use preflight_core::launcher::{GUARD_FILE, LAUNCHER_FILE};
 use preflight_testbed::{Image, LocalRun, PodRecord};
 use serde_json::{Value, json};
 
+use crate::support::{assert_says, repository};
+
 const SALT: u64 = 1000;
 
 /// An image with the trainers of `programs/` at `/programs`.
 fn image(environment: &str) -> Image {
-    Image::new(environment)
-        .folder("/programs", concat!(env!("CARGO_MANIFEST_DIR"), "/integration-tests/launcher/programs"))
+    Image::new(environment).folder("/programs", repository("integration-tests/launcher/programs"))
 }
 
 /// The pods of one slice, with the launcher mounted as a preflight mounts it.
@@ -118,7 +119,7 @@ impl Ending {
 
     #[track_caller]
     fn assert_logs(&self, text: &str) {
-        assert!(self.log.contains(text), "no {text:?} in:\n{}", self.log);
+        assert_says(&self.log, &[text]);
     }
 
     /// Asserts that the launcher failed one check, and returns its line.

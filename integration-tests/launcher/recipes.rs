@@ -1,16 +1,17 @@
 //! The shipped recipes, against the lines that their programs print and the programs that they must tell apart.
 
-use std::{fs, path::Path};
+use std::fs;
 
 use preflight_core::recipe::Recipe;
 use preflight_testbed::require;
 use regex::Regex;
 
 use super::{Slice, image};
+use crate::support::repository;
 
 /// The shipped recipes, in the order in which they are tried.
 fn shipped() -> Vec<Recipe> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("services/common/core/recipes");
+    let folder = repository("services/common/core/recipes");
     let mut files: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
     files.sort();
     files.iter().map(|file| Recipe::parse(&fs::read_to_string(file).unwrap()).unwrap()).collect()

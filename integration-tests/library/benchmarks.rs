@@ -14,7 +14,7 @@ use preflight_rpc::convert;
 use preflight_store::{Sqlite, Store, redis, sqlite};
 use tokio::runtime::Runtime;
 
-use super::{Preflight as User, Redis, archive, assert_says, client, on_redis};
+use super::{Preflight as User, Redis, archive, assert_says, on_redis};
 use crate::support::{setting, testdata};
 
 const RECIPE: &str = include_str!("harness.yaml");
@@ -111,14 +111,14 @@ impl Times {
                 let output = user.command(&command.split(' ').collect::<Vec<_>>()).output().unwrap();
                 let shown = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
                 assert!(output.status.success(), "{command}: {shown}");
-                assert_says(&shown, expected);
+                assert_says(&shown, &[expected]);
             });
         }
     }
 
     fn calls(&mut self, user: &User, sample: &Derivation) {
         let (server, runtime) = (user.serve(&["--role", "library"]), Runtime::new().unwrap());
-        let mut library = runtime.block_on(async { client(&server) });
+        let mut library = server.channel().library();
         macro_rules! time {
             ($($name:literal $call:ident($round:pat => $request:expr);)*) => {$(
                 self.take($name, 15, |$round| drop(runtime.block_on(library.$call($request)).expect($name)));

@@ -5,20 +5,12 @@ mod stores;
 mod transfer;
 
 use preflight_proto::v1::Item;
-use preflight_rpc::{Channel, Credentials, LibraryClient, Token};
 use preflight_testbed::redis::Redis;
 
-use crate::support::{Preflight, Server};
+use crate::support::{Preflight, assert_says};
 
 fn on_redis(redis: &Redis) -> Preflight {
     Preflight::new().env("PREFLIGHT_REDIS_URL", redis.url()).env("PREFLIGHT_REDIS_TIMEOUT", "3m")
-}
-
-/// It must be made inside a runtime.
-fn client(server: &Server) -> LibraryClient {
-    let credentials =
-        Credentials { token: Token::parse(&server.token).unwrap(), authority: None, allow_plaintext: false };
-    Channel::remote(&server.url(), &credentials).unwrap().library()
 }
 
 /// The lines of an export that holds these items.
@@ -26,9 +18,4 @@ fn archive(items: impl Iterator<Item = Item>, count: usize) -> impl Iterator<Ite
     let items = items.map(|item| serde_json::to_string(&item).unwrap());
     let lines = [r#"{"preflightLibraryFormat":1}"#.to_owned()].into_iter().chain(items);
     lines.chain([format!(r#"{{"itemCount":{count}}}"#)]).map(|line| line + "\n")
-}
-
-#[track_caller]
-fn assert_says(text: &str, phrase: &str) {
-    assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}");
 }

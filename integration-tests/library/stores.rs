@@ -1,8 +1,6 @@
 //! Choosing a store, and what the service adds to either.
 
-use preflight_proto::v1::{
-    GetSlotRequest, ListDerivationsResponse, ListShapesRequest, ListSlotsRequest, SwapSlotRequest,
-};
+use preflight_proto::v1::{GetSlotRequest, ListShapesRequest, ListSlotsRequest, SwapSlotRequest};
 use tonic::Code;
 
 use super::*;
@@ -27,7 +25,7 @@ fn redis_takes_its_password_from_a_file_a_variable_or_the_url_and_it_is_never_sh
         (wrong.run(&["serve", "--role", "library", "--listen", "127.0.0.1:0"]).exits(3), "refused the user"),
     ] {
         let shown = outcome.stdout + &outcome.stderr;
-        assert_says(&shown, phrase);
+        assert_says(&shown, &[phrase]);
         assert!(!shown.contains("hunter"), "{shown}");
     }
     assert!(!user.state_dir().join("preflight.db").exists());
@@ -38,7 +36,7 @@ async fn a_server_outlasts_its_redis() {
     let mut redis = Redis::start();
     redis.kill();
     let server = on_redis(&redis).serve(&["--role", "library"]);
-    let mut library = client(&server);
+    let mut library = server.channel().library();
     assert_eq!(library.list_shapes(ListShapesRequest {}).await.unwrap_err().code(), Code::Unavailable);
     redis.revive();
     library.list_shapes(ListShapesRequest {}).await.unwrap();
@@ -55,16 +53,14 @@ fn history_past_the_limit_goes_when_a_derivation_ends() {
     for user in [Preflight::new(), on_redis(&redis)] {
         user.run_with_input(&["library", "import", "-"], String::from_iter(archive((1..=5).map(old), 5))).exits(0);
         let new = user.derive(&testdata("maxtext-jobset.yaml"), &["--keep-derivations", "3"]).exits(0).derivation();
-        let listed = user.run(&["derivations", "list", "-o", "json"]).exits(0).stdout;
-        let listed = serde_json::from_str::<ListDerivationsResponse>(&listed).unwrap().derivations;
-        assert_eq!(listed.into_iter().map(|it| it.id).collect::<Vec<_>>(), [&new.id, "old-5", "old-4"]);
+        assert_eq!(user.derivations().into_iter().map(|it| it.id).collect::<Vec<_>>(), [&new.id, "old-5", "old-4"]);
     }
 }
 
 #[tokio::test]
 async fn the_controllers_slots_swap_safely_and_page_whatever_their_size() {
     let server = Preflight::new().serve(&["--role", "library"]);
-    let library = client(&server);
+    let library = server.channel().library();
     let swap = async |key: &str, revision, bytes: Option<usize>, request_id: &str| {
         let (key, value, request_id) = (key.to_owned(), bytes.map(|bytes| vec![7; bytes]), request_id.to_owned());
         let request = SwapSlotRequest { key, revision, value, request_id, lifetime: None };

@@ -3,10 +3,10 @@
 use std::{fs, os::unix::fs::PermissionsExt};
 
 use preflight_proto::v1::{Entry, Level, item};
-use preflight_testbed::{Cluster, Pool};
 use serde_json::{Value, json};
 
 use super::*;
+use crate::cli::{cluster_with, small};
 
 const HARNESS: &str = include_str!("harness.yaml");
 
@@ -39,9 +39,7 @@ fn entry(name: &str, fingerprint: &str) -> Value {
 
 #[test]
 fn a_library_moves_whole_between_the_stores_and_its_passes_must_be_earned_again() {
-    let cluster = Cluster::shared();
-    cluster.add_pool(&Pool::tpu("v5e", "tpu-v5-lite-podslice", "4x4"));
-    let job = include_str!("../cli/jobset.yaml").replace(": 64", ": 4").replace("16x16", "4x4");
+    let (cluster, job) = (cluster_with("4x4"), small());
     let derive = |user: &Preflight| user.derive(&job, &["--trust-tags"]).exits(0).derivation();
     let (first, redis) = (Preflight::new().on(&cluster), Redis::start());
     let name = derive(&first).stored_name;
@@ -82,7 +80,7 @@ fn a_library_moves_whole_between_the_stores_and_its_passes_must_be_earned_again(
     import(&server.client(), &export(&second), 0);
     assert_eq!(items(&export(&server.client())), expected);
 
-    assert_says(&second.run(&["library", "list"]).exits(0).stdout, "pass (imported)");
+    assert_says(&second.run(&["library", "list"]).exits(0).stdout, &["pass (imported)"]);
     let again = derive(&second);
     assert_eq!((again.reused, again.usage.unwrap().slice_runs, &again.stored_name), (false, 1, &name));
     let shown = second.run(&["library", "show", &name, "-o", "json"]).exits(0).stdout;
@@ -114,7 +112,7 @@ fn what_conflicts_or_is_invalid_is_named_and_replaces_nothing() {
             tally,
             json!({"preflight": preflights, "recipe": {"conflict": 2, "refused": 1}, "event": {"refused": 1}})
         );
-        assert_says(&stderr, "left out recipe theirs: its program already has another recipe");
+        assert_says(&stderr, &["left out recipe theirs: its program already has another recipe"]);
 
         let [item::Item::Entry(kept), item::Item::Entry(added), recipe] = &items(&export(&user))[..] else { panic!() };
         assert_eq!((kept.runs.len(), added.preflight.as_ref().unwrap().name.as_str()), (1, "a-f2"));
@@ -132,7 +130,7 @@ fn none_of_a_cut_or_newer_file_is_imported() {
         (&whole[..last_line - 9], "cut short"),
         (&whole.replacen(":1}", ":2}", 1), "upgrade Preflight"),
     ] {
-        assert_says(&import(&user, text, 2).1, cause);
+        assert_says(&import(&user, text, 2).1, &[cause]);
     }
     assert_eq!(items(&export(&user)), []);
     assert_eq!(import(&user, &whole, 0).0, json!({"preflight": {"added": 300}}));
@@ -154,6 +152,6 @@ fn an_export_is_private_and_replaces_only_an_earlier_export_and_only_when_whole(
     );
 
     let job = user.file("job.yaml", "kind: Job\n");
-    assert_says(&user.run(&["library", "export", &job]).exits(2).stderr, "left alone");
+    assert_says(&user.run(&["library", "export", &job]).exits(2).stderr, &["left alone"]);
     assert_eq!(fs::read_to_string(job).unwrap(), "kind: Job\n");
 }

@@ -6,8 +6,7 @@ use super::*;
 
 #[test]
 fn the_nearest_preflights_come_first_and_each_says_what_differs() {
-    let cluster = Cluster::shared();
-    cluster.add_pool(&Pool::tpu("v5e", V5E, "2x2"));
+    let cluster = crate::cli::cluster_with("2x2");
     let preflight = Preflight::new().on(&cluster);
     let with_flags = |job: String| {
         job.replace(r#""name":"main","#, r#""name":"main","env":[{"name":"XLA_FLAGS","value":"--fast"}],"#)

@@ -1,6 +1,6 @@
 //! The controller runs stored preflights again.
 
-use preflight_proto::v1::{Derivation, ListDerivationsResponse};
+use preflight_proto::v1::Derivation;
 use preflight_testbed::{Gate, process::eventually};
 
 use super::{
@@ -16,11 +16,6 @@ fn controller(cluster: &Cluster, services: &Server, flags: &[&str]) -> Running {
         (services.url(), ["serve", "--role", "controller", "--listen", "127.0.0.1:0", "--leader-lease", "5m"]);
     let links = ["--generator-url", &url, "--library-url", &url, "--token-file", &services.token_file];
     Preflight::new().on(cluster).env("PREFLIGHT_LOG", "debug").spawn(&[&role[..], &links, flags].concat())
-}
-
-fn derivations(services: &Server) -> Vec<Derivation> {
-    let listed = services.client().run(&["derivations", "list", "-o", "json"]).exits(0);
-    serde_json::from_str::<ListDerivationsResponse>(&listed.stdout).unwrap().derivations
 }
 
 fn awaits_log(controller: &Running, phrase: &str) {
@@ -86,12 +81,12 @@ fn a_scheduled_run_keeps_to_the_budget_and_to_idle_nodes_and_gives_way() {
     script(&cluster, |_| Script::new().log("compiling").hang());
     let ended_with = |phrase: &str| {
         let says = |it: &Derivation| it.verdict.as_ref().is_some_and(|verdict| verdict.summary.contains(phrase));
-        eventually(phrase, || derivations(&services).iter().any(says));
+        eventually(phrase, || services.client().derivations().iter().any(says));
     };
 
     let poor = controller(&cluster, &services, &["--monitor-interval", "1s", "--daily-chip-hours", "0.1"]);
     awaits_log(&poor, "budget has no room");
-    assert_eq!(derivations(&services).len(), 1);
+    assert_eq!(services.client().derivations().len(), 1);
     drop(poor);
 
     let monitor = controller(&cluster, &services, &["--monitor-interval", "1s"]);
@@ -105,7 +100,7 @@ fn a_scheduled_run_keeps_to_the_budget_and_to_idle_nodes_and_gives_way() {
     let looks = || {
         let before = waits();
         eventually("the monitor has looked twice", || waits() > before + 1);
-        derivations(&services).len()
+        services.client().derivations().len()
     };
     assert_eq!((looks(), nodes_used(&cluster).len()), (looks(), 2));
 

@@ -2,7 +2,7 @@
 
 use std::{env, thread};
 
-use preflight_proto::v1::EventKind;
+use preflight_proto::v1::{Event, EventKind};
 use preflight_testbed::require;
 
 use super::{

@@ -140,8 +140,7 @@ impl Fleet {
             ldd preflight bin/* | grep -Eo '[[:space:]]/[^ ]+' | sort -u | xargs cp --parents -t .
             tar -c . | docker import --change 'ENTRYPOINT ["/preflight"]' - "$0""#;
         let arguments = ["-eo", "pipefail", "-c", script, &self.name, env!("CARGO_BIN_EXE_preflight")];
-        let built = Command::new("bash").args(arguments).current_dir(&self.files).output().unwrap();
-        assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
+        process::run(Command::new("bash").args(arguments).current_dir(&self.files));
     }
 
     fn run(&self, service: Service, replica: usize, namespace: &str, max_chips: usize) {

@@ -1,5 +1,6 @@
 //! Several replicas of each service, and what becomes of their work when one dies, stalls or is stopped.
 
+mod caller;
 mod faults;
 mod fleet;
 mod processes;
@@ -7,23 +8,15 @@ mod survival;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use preflight_proto::v1::{
-    Derivation, DeriveRequest, Event, GetDerivationRequest, Outcome, StartDerivationRequest, State,
-};
-use preflight_rpc::{Channel, Credentials, GeneratorClient, Token, repeatable, status};
-use preflight_testbed::{
-    Cluster, Gate, PodRecord, Pool, Script,
-    process::{block_on, eventually},
-};
+use preflight_proto::v1::{Derivation, Outcome, State};
+use preflight_testbed::{Cluster, Gate, PodRecord, Pool, Script, process::eventually};
 use serde_json::Value;
 
-use crate::agents;
+use self::caller::Caller;
+use crate::{agents, cli::JOBSET, support::TRACEBACK};
 
-const JOBSET: &str = include_str!("../cli/jobset.yaml");
 const HOSTS: usize = 2;
 const CHIPS: usize = 4 * HOSTS;
-const TRACEBACK: &str =
-    "Traceback (most recent call last):\n  File \"train.py\", line 12, in <module>\nKeyError: 'labels'";
 
 /// A job of two hosts a slice, which its image's tag tells from any other. It fails if its name ends in `-bad`.
 /// If it ends in `-new`, no recipe knows its program.
@@ -95,61 +88,4 @@ fn assert_right(name: &str, derivation: &Derivation) {
     assert_eq!((derivation.state(), verdict.outcome()), (State::Succeeded, outcome), "{name}: {verdict:#?}");
     let found = verdict.findings.first().map_or("", |finding| &finding.log_excerpt);
     assert_eq!(found.contains("KeyError"), outcome == Outcome::Fail, "{name}: {verdict:#?}");
-}
-
-/// Calls the generators as another system would.
-#[derive(Clone)]
-struct Caller(GeneratorClient);
-
-impl Caller {
-    fn of(urls: &str, token: &str) -> Self {
-        let credentials = Credentials { token: Token::parse(token).unwrap(), authority: None, allow_plaintext: true };
-        let urls = urls.to_owned();
-        Self(block_on(async move { Channel::remote(&urls, &credentials).unwrap().generator() }))
-    }
-
-    /// Returns the derivation's id. The request is repeated only until it is acknowledged.
-    fn start(&self, name: &str) -> String {
-        let request_id = uuid::Uuid::new_v4().to_string();
-        let request = Some(DeriveRequest { source_manifest: job(name), request_id, ..Default::default() });
-        let mut id = None;
-        eventually("the request is acknowledged", || {
-            let (mut client, request) = (self.0.clone(), StartDerivationRequest { request: request.clone() });
-            let answer = block_on(async move { client.start_derivation(repeatable(request)).await });
-            id = unless_away(answer).map(|started| started.derivation.unwrap().id);
-            id.is_some()
-        });
-        id.unwrap()
-    }
-
-    /// Only reads, which takes nothing over.
-    fn await_that(&self, id: &str, what: &str, holds: impl Fn(&Derivation) -> bool) -> Derivation {
-        let mut derivation = None;
-        eventually(&format!("derivation {id} {what}"), || {
-            let (mut client, request) =
-                (self.0.clone(), GetDerivationRequest { id: id.to_owned(), with_details: false });
-            let answer = unless_away(block_on(async move { client.get_derivation(request).await }));
-            derivation = answer.and_then(|answer| answer.derivation).filter(&holds);
-            derivation.is_some()
-        });
-        derivation.unwrap()
-    }
-
-    /// What the agents have done so far.
-    fn events(&self, id: &str) -> Vec<Event> {
-        let (mut client, request) = (self.0.clone(), GetDerivationRequest { id: id.to_owned(), with_details: true });
-        let answer = unless_away(block_on(async move { client.get_derivation(request).await }));
-        answer.and_then(|answer| answer.details).unwrap_or_default().events
-    }
-
-    fn ended(&self, id: &str) -> Derivation {
-        self.await_that(id, "has ended", |derivation| derivation.state() != State::Running)
-    }
-}
-
-fn unless_away<T>(answer: Result<tonic::Response<T>, tonic::Status>) -> Option<T> {
-    match answer {
-        Err(status) if status::is_broken_link(&status) || status.code() == tonic::Code::DeadlineExceeded => None,
-        answer => Some(answer.unwrap().into_inner()),
-    }
 }

@@ -2,7 +2,7 @@
 
 use std::{fs, thread};
 
-use preflight_proto::v1::{CancelDerivationRequest, Phase};
+use preflight_proto::v1::Phase;
 
 use super::{processes::Site, *};
 
@@ -12,11 +12,6 @@ fn phase(derivation: &Derivation) -> Phase {
 
 fn await_phase(caller: &Caller, id: &str, awaited: Phase) -> Derivation {
     caller.await_that(id, &format!("is in {awaited:?}"), |derivation| phase(derivation) == awaited)
-}
-
-fn cancel(caller: &Caller, id: &str) -> Derivation {
-    let (mut client, request) = (caller.0.clone(), CancelDerivationRequest { id: id.to_owned() });
-    block_on(async move { client.cancel_derivation(request).await }).unwrap().into_inner().derivation.unwrap()
 }
 
 fn once(names: &[&str]) -> BTreeMap<String, usize> {
@@ -49,9 +44,9 @@ fn a_shared_run_goes_on_until_the_last_who_wants_it_cancels() {
     let (callers, _gate) = (generators.each_ref().map(|it| site.caller(&[it])), hold(&site.cluster));
     let ids = callers.each_ref().map(|caller| await_phase(caller, &caller.start("same"), Phase::Running).id);
 
-    assert_eq!(cancel(&callers[0], &ids[0]).usage.unwrap().slice_runs, 0);
+    assert_eq!(callers[0].cancel(&ids[0]).usage.unwrap().slice_runs, 0);
     assert!(site.cluster.pods_run().iter().all(|pod| pod.ended.is_none()));
-    let last = cancel(&callers[1], &ids[1]);
+    let last = callers[1].cancel(&ids[1]);
     assert_eq!((last.state(), last.usage.unwrap().slice_runs), (State::Cancelled, 1));
     assert!(site.cluster.pods_run().iter().all(|pod| pod.ended.is_some()));
     site.cluster.wait_until_empty();
@@ -70,7 +65,7 @@ fn work_that_is_killed_or_stopped_is_finished_by_others_with_no_caller_and_no_st
             assert_eq!(server.process.wait().code, (signal == libc::SIGTERM).then_some(0));
         }
         for file in fs::read_dir(site.keeper.state_dir()).unwrap().map(|file| file.unwrap().path()) {
-            assert!(!String::from_utf8_lossy(&fs::read(&file).unwrap_or_default()).contains("not-a-real-credential"));
+            assert!(!String::from_utf8_lossy(&fs::read(&file).unwrap_or_default()).contains(crate::cli::CREDENTIAL));
         }
 
         let checker = site.checker(&[]);
@@ -119,7 +114,7 @@ fn a_run_that_went_with_its_checker_is_not_repeated_and_ends_the_reuse_of_an_ear
     let gate = hold(&site.cluster);
     let id = await_phase(&caller, &caller.start("same"), Phase::Running).id;
     // A second rider sees the phase only once the library has the run as submitted.
-    cancel(&caller, &await_phase(&caller, &caller.start("same"), Phase::Running).id);
+    caller.cancel(&await_phase(&caller, &caller.start("same"), Phase::Running).id);
     drop((generator, checker));
     site.cluster.kubectl(&["delete", "jobs", "--all"]);
     site.cluster.wait_until_empty();

@@ -4,8 +4,8 @@ mod browser;
 mod junit;
 mod rendered;
 
-use preflight_proto::v1::{Derivation, ListDerivationsResponse};
-use preflight_testbed::{Gate, Host, Script, process::eventually};
+use preflight_proto::v1::Derivation;
+use preflight_testbed::{Host, Script, process::eventually};
 
 use crate::{
     agents,
@@ -46,13 +46,10 @@ fn a_server_reports_on_a_run_while_it_lasts_and_against_the_one_before() {
     client.derive(&small(), &[]).exits(0);
     cluster.wait_until_empty();
 
-    let gate = Gate::new();
-    let held = gate.clone();
-    cluster.script(move |host| Script::new().start().until(&held).then(stepping(host, 0.5)));
+    let gate = cluster.hold(|host| stepping(host, 0.5));
     let running = client.start_derive(&small(), &[]);
     eventually("the report shows the hosts running", || {
-        let listed = client.run(&["derivations", "list", "-o", "json"]).exits(0).stdout;
-        let page = report(&client, &serde_json::from_str::<ListDerivationsResponse>(&listed).unwrap().derivations[0]);
+        let page = report(&client, &client.derivations()[0]);
         ["in the running phase", "4 running", "id=\"timeline\""].iter().all(|phrase| page.contains(phrase))
     });
     gate.open();

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use preflight_testbed::{require, tools};
+use preflight_testbed::{process::run, require, tools};
 
 use crate::support::{binary, example, setting};
 
@@ -10,11 +10,7 @@ use crate::support::{binary, example, setting};
 #[ignore = "slow"]
 fn a_command_against_a_fresh_bubblewrap() {
     require!(UserNamespaces);
-    let path = format!("{}:/usr/bin:/bin", tools::program("bwrap").parent().unwrap().display());
     let rounds = setting("BENCH_CALLS", 20u32).min(500).to_string();
-    let output =
-        Command::new(example("sandbox-benchmark")).arg(binary()).args(["--rounds", &rounds]).env("PATH", path).output();
-    let output = output.unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    print!("{}", String::from_utf8_lossy(&output.stdout));
+    let mut benchmark = Command::new(example("sandbox-benchmark"));
+    print!("{}", run(benchmark.arg(binary()).args(["--rounds", &rounds]).env("PATH", tools::path_with(&["bwrap"]))));
 }

@@ -6,7 +6,7 @@ use preflight_testbed::{process::eventually, require, tools};
 use tonic::Code;
 
 use super::{
-    docker::docker,
+    engine::docker,
     rig::{Backend, command, fault, marker, named, outside, public_folder, set_mode, sleeper, wait, write},
 };
 

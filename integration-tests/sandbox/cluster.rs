@@ -26,35 +26,17 @@ spec:
       containers: [{name: main, image: example.invalid/image}]
 ";
 
-/// Stand-ins with the real names, which is all that the proxy goes by.
-fn custom_kind(group: &str, version: &str, kind: &str) -> String {
-    let plural = format!("{}s", kind.to_lowercase());
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let definition = json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{plural}.{group}")},
-        "spec": {
-            "group": group,
-            "scope": "Namespaced",
-            "names": {"kind": kind, "plural": plural},
-            "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
-        },
-    });
-    definition.to_string()
-}
-
 /// The executor is given an administrator's rights, so only the proxy stands in the way.
 pub fn kubectl_reads_the_test_namespace_and_nothing_else(backend: &Backend) {
     let (cluster, secret) = (Cluster::start(), marker());
     let nodes = cluster.add_pool(&Pool::cpu("cpu", 1));
     cluster.script(|_| Script::new().log("a line of the log").hang());
     cluster.apply(JOB);
-    cluster.apply(&custom_kind("jobset.x-k8s.io", "v1alpha2", "JobSet"));
-    cluster.apply(&custom_kind("kueue.x-k8s.io", "v1beta2", "Workload"));
+    // Stand-ins with the real names, which is all that the proxy goes by.
+    cluster.define("jobset.x-k8s.io/v1alpha2", "JobSet");
+    cluster.define("kueue.x-k8s.io/v1beta2", "Workload");
     cluster.kubectl(&["create", "secret", "generic", "canary", &format!("--from-literal=key={secret}")]);
     eventually("the pod logs", || cluster.try_kubectl(&["logs", "job/job"], "").is_ok_and(|log| !log.is_empty()));
-    eventually("the kinds are served", || cluster.try_kubectl(&["get", "jobsets,workloads"], "").is_ok());
 
     let executor = Executor::start(backend.preflight().on(&cluster), &[]);
     let mut sandbox = executor.open();

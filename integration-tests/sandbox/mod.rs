@@ -8,6 +8,7 @@ mod cluster;
 mod command_line;
 mod containment;
 mod docker;
+mod engine;
 mod limits;
 pub mod rig;
 mod service;

@@ -13,13 +13,13 @@ use std::{
 
 use preflight_fake_aws::FakeAws;
 use preflight_proto::v1::{SandboxCapabilities, SandboxCommand, SandboxSpec};
-use preflight_rpc::{Channel, Credentials, Token};
+use preflight_rpc::Channel;
 use preflight_sandbox_executor::{
     client::{self, Error, Finished},
     registry::{self, BACKENDS, Entry},
 };
 use preflight_testbed::{
-    process::PATIENCE,
+    process::{PATIENCE, try_run},
     skip::{self, Need},
     tools,
 };
@@ -27,7 +27,7 @@ use tempfile::TempDir;
 use tokio::runtime::Runtime;
 use tonic::{Code, Status};
 
-use super::docker::Image;
+use super::engine::Image;
 use crate::support::{Preflight, Server};
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
@@ -110,7 +110,7 @@ impl Drop for Backend {
     fn drop(&mut self) {
         if self.image.is_some() && !std::thread::panicking() {
             preflight_testbed::process::eventually("its containers are gone", || {
-                super::docker::containers(self).is_empty()
+                super::engine::containers(self).is_empty()
             });
         }
     }
@@ -124,10 +124,7 @@ pub struct Executor {
 impl Executor {
     pub fn start(preflight: Preflight, flags: &[&str]) -> Self {
         let server = preflight.serve(&[&["--role", "sandbox-executor"], flags].concat());
-        let credentials =
-            Credentials { token: Token::parse(&server.token).unwrap(), authority: None, allow_plaintext: false };
-        let channel = wait(async { Channel::remote(&server.url(), &credentials).unwrap() });
-        Self { server, channel }
+        Self { channel: server.channel(), server }
     }
 
     pub fn try_open(&self, spec: SandboxSpec) -> Result<Sandbox, Error> {
@@ -215,9 +212,8 @@ pub fn fault<T: std::fmt::Debug>(result: Result<T, Error>) -> Status {
 /// The control for a probe: the same script with no jail, which must succeed.
 #[track_caller]
 pub fn outside(script: &str) -> String {
-    let output = Command::new("bash").args(["-c", script]).stdin(Stdio::null()).output().unwrap();
-    assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
+    try_run(Command::new("bash").args(["-c", script]).stdin(Stdio::null()))
+        .unwrap_or_else(|said| panic!("{script}: {said}"))
 }
 
 /// A word that nothing else on the machine holds.

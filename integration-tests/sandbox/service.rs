@@ -216,7 +216,7 @@ pub fn a_sandbox_ends_with_its_stream(backend: &Backend) {
     });
     wait(next.unwrap().0.close()).unwrap();
     assert_eq!(executor.children(), [0; 0]);
-    assert_eq!(super::docker::containers(backend), [""; 0]);
+    assert_eq!(super::engine::containers(backend), [""; 0]);
 }
 
 pub fn an_idle_sandbox_is_closed_and_that_is_a_fault(backend: &Backend) {
@@ -234,7 +234,7 @@ pub fn sandboxes_die_with_a_killed_executor(backend: &Backend) {
     eventually("the command is gone", || named(&marker).is_empty());
     fault(sandbox.try_run(command("true")));
 
-    eventually("the container is gone", || super::docker::containers(backend).is_empty());
+    eventually("the container is gone", || super::engine::containers(backend).is_empty());
     backend.preflight().run(&["sandbox", "cleanup", "--min-age", "0"]).exits(0);
     assert_eq!(backend.temporary_files(), [""; 0]);
 }

@@ -11,10 +11,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use preflight_proto::v1::{Derivation, Verdict};
+use preflight_proto::v1::{Derivation, ListDerivationsResponse, Verdict};
 use preflight_testbed::{
     Cluster,
-    process::{self, Daemon},
+    process::{self, Daemon, eventually},
 };
 use tempfile::TempDir;
 
@@ -78,6 +78,13 @@ impl Preflight {
         let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
         names.sort();
         names
+    }
+
+    /// What `derivations list` gives, newest first.
+    #[track_caller]
+    pub fn derivations(&self) -> Vec<Derivation> {
+        let listed = self.run(&["derivations", "list", "-o", "json"]).exits(0).stdout;
+        serde_json::from_str::<ListDerivationsResponse>(&listed).unwrap().derivations
     }
 
     /// The bare command, for a test that must wire it up itself.
@@ -178,6 +185,19 @@ impl Running {
     /// Its standard error so far.
     pub fn stderr(&self) -> String {
         self.read("stderr")
+    }
+
+    /// Waits for a whole line of standard error that holds the phrase, and returns its last word.
+    pub fn await_address(&mut self, phrase: &str) -> String {
+        let mut found = None;
+        eventually(&format!("it says {phrase:?}"), || {
+            assert!(!self.has_ended(), "it ended:\n{}", self.stderr());
+            let said = self.stderr();
+            let line = said.split_inclusive('\n').find(|line| line.contains(phrase) && line.ends_with('\n'));
+            found = line.and_then(|line| line.split_whitespace().last()).map(str::to_owned);
+            found.is_some()
+        });
+        found.unwrap()
     }
 
     pub fn wait(mut self) -> Outcome {

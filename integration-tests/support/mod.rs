@@ -16,7 +16,11 @@ use std::{fs, path::PathBuf};
 
 pub use binary::*;
 use serde_json::json;
-pub use server::Server;
+pub use server::{Server, plain_channel};
+
+/// What a trainer logs as it crashes.
+pub const TRACEBACK: &str =
+    "Traceback (most recent call last):\n  File \"train.py\", line 12, in <module>\nKeyError: 'labels'";
 
 /// The path of a file in the repository, such as `testdata/maxtext-jobset.yaml`.
 pub fn repository(path: &str) -> PathBuf {

@@ -4,7 +4,7 @@ use std::fs;
 
 use super::repository;
 
-/// The text of a page, such as `docs/cli.md`.
+/// The text of a file in the repository, such as `docs/cli.md`.
 pub fn read(page: &str) -> String {
     fs::read_to_string(repository(page)).unwrap_or_else(|error| panic!("{page}: {error}"))
 }

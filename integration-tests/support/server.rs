@@ -2,7 +2,8 @@
 
 use std::{fs, net::TcpStream, os::unix::fs::PermissionsExt};
 
-use preflight_testbed::process::{eventually, free_ports};
+use preflight_rpc::{Channel, Credentials, Token};
+use preflight_testbed::process::{block_on, eventually, free_ports};
 
 use super::{Preflight, Running};
 
@@ -45,8 +46,20 @@ impl Server {
         format!("http://{}", self.address)
     }
 
+    /// For generated clients, on any runtime.
+    pub fn channel(&self) -> Channel {
+        plain_channel(&self.url(), &self.token)
+    }
+
     /// Another user, whose commands go to this server.
     pub fn client(&self) -> Preflight {
         Preflight::new().env("PREFLIGHT_SERVER", self.url()).env("PREFLIGHT_TOKEN_FILE", &self.token_file)
     }
+}
+
+/// A channel with no TLS, for any runtime. `urls` are separated by commas.
+pub fn plain_channel(urls: &str, token: &str) -> Channel {
+    let credentials = Credentials { token: Token::parse(token).unwrap(), authority: None, allow_plaintext: true };
+    let urls = urls.to_owned();
+    block_on(async move { Channel::remote(&urls, &credentials).unwrap() })
 }

@@ -8,7 +8,7 @@ use super::*;
 
 #[test]
 fn bad_files_are_named_and_left_alone_and_the_rest_is_synced() {
-    let (cluster, remote) = (cluster(), Remote::new());
+    let (cluster, remote) = (cluster_with("2x2"), Remote::new());
     let [first, second] = [(); 2].map(|()| Preflight::new().on(&cluster));
     let a = stores(&first, "a");
     remote.sync(&first);
@@ -71,7 +71,7 @@ fn bad_files_are_named_and_left_alone_and_the_rest_is_synced() {
 
 #[test]
 fn a_forged_preflight_takes_neither_the_name_nor_the_pass_of_a_real_one() {
-    let (cluster, remote) = (cluster(), Remote::new());
+    let (cluster, remote) = (cluster_with("2x2"), Remote::new());
     let [first, second] = [(); 2].map(|()| Preflight::new().on(&cluster));
     let (a, b) = (stores(&first, "a"), stores(&second, "b"));
     remote.sync(&first);
@@ -96,8 +96,8 @@ fn a_forged_preflight_takes_neither_the_name_nor_the_pass_of_a_real_one() {
 
 #[test]
 fn no_credential_reaches_the_repository() {
-    let (cluster, remote) = (cluster(), Remote::new());
-    let (preflight, secret) = (Preflight::new().on(&cluster), "not-a-real-credential-0123456789");
+    let (cluster, remote) = (cluster_with("2x2"), Remote::new());
+    let (preflight, secret) = (Preflight::new().on(&cluster), crate::cli::CREDENTIAL);
     let job = one_host_job("a", &format!("hf_access_token={secret}"));
     let name = preflight.derive(&job, &[]).exits(0).derivation().stored_name;
     cluster.script(move |_| preflight_testbed::Script::new().log(format!("RuntimeError: password={secret}")).exit(1));

@@ -6,18 +6,15 @@ pub mod remote;
 use std::{fs, os::unix::fs::PermissionsExt};
 
 use preflight_proto::v1::{Entry, ListEntriesResponse};
-use preflight_testbed::{Cluster, Pool, process::scratch, redis::Redis};
+use preflight_testbed::{process::scratch, redis::Redis};
 
 use self::remote::{Remote, git, items};
-use crate::support::{Preflight, one_host_job};
+use crate::{
+    cli::cluster_with,
+    support::{Preflight, binary, one_host_job},
+};
 
 const NOTHING: [&str; 0] = [];
-
-fn cluster() -> Cluster {
-    let cluster = Cluster::shared();
-    cluster.add_pool(&Pool::tpu("v5e", "tpu-v5-lite-podslice", "2x2"));
-    cluster
-}
 
 /// Passes a job on hardware, and gives its preflight's name.
 fn stores(preflight: &Preflight, model: &str) -> String {
@@ -38,7 +35,7 @@ fn entry(preflight: &Preflight, name: &str) -> Entry {
 
 #[test]
 fn two_libraries_come_to_agree_and_what_came_from_git_must_run_here_before_it_counts() {
-    let (cluster, remote) = (cluster(), Remote::new());
+    let (cluster, remote) = (cluster_with("2x2"), Remote::new());
     let [first, second] = [(); 2].map(|()| Preflight::new().on(&cluster));
     assert_eq!((remote.sync(&first), remote.commits()), (vec![], 0));
     let (a, b) = (stores(&first, "a"), stores(&second, "b"));
@@ -70,12 +67,12 @@ fn two_libraries_come_to_agree_and_what_came_from_git_must_run_here_before_it_co
 
 #[test]
 fn a_writer_that_loses_the_race_starts_again_and_one_that_is_refused_says_why() {
-    let (cluster, remote) = (cluster(), Remote::new());
+    let (cluster, remote) = (cluster_with("2x2"), Remote::new());
     let [first, second] = [(); 2].map(|()| Preflight::new().on(&cluster));
     let (a, b) = (stores(&first, "a"), stores(&second, "b"));
 
     // The second syncs at the moment when the first is about to push.
-    let binary = first.command(&[]).get_program().to_str().unwrap().to_owned();
+    let binary = binary().display().to_string();
     let (home, state) = (second.home().display(), second.state_dir());
     let other = format!("HOME={home} {binary} library sync {} --state-dir {}", remote.url(), state.display());
     let hook = first.file("pre-push", format!("#!/bin/sh\nrm \"$0\"\n{other}\n"));
@@ -100,7 +97,7 @@ fn a_writer_that_loses_the_race_starts_again_and_one_that_is_refused_says_why() 
 
 #[test]
 fn a_deletion_travels_but_never_takes_what_has_passed_here_or_has_run_since() {
-    let (cluster, remote) = (cluster(), Remote::new());
+    let (cluster, remote) = (cluster_with("2x2"), Remote::new());
     let [first, second, third] = [(); 3].map(|()| Preflight::new().on(&cluster));
     let a = stores(&first, "a");
     for library in [&first, &second, &third] {
@@ -128,7 +125,7 @@ fn a_deletion_travels_but_never_takes_what_has_passed_here_or_has_run_since() {
 
 #[test]
 fn a_laptop_on_sqlite_and_a_server_on_redis_sync_through_a_folder_of_a_working_copy() {
-    let (cluster, copy) = (cluster(), scratch());
+    let (cluster, copy) = (cluster_with("2x2"), scratch());
     git(copy.path(), &["init", "--initial-branch=main"]);
     fs::write(copy.path().join("README.md"), "Infrastructure\n").unwrap();
     git(copy.path(), &["add", "--all"]);

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path, process::Command};
 
-use preflight_testbed::process::scratch;
+use preflight_testbed::process::{run, scratch};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -15,10 +15,7 @@ pub struct Remote(TempDir);
 pub fn git(folder: &Path, arguments: &[&str]) -> String {
     let mut git = Command::new("git");
     git.env_clear().env("PATH", "/usr/bin:/bin").current_dir(folder);
-    let output = git.args(["-c", "user.name=Tester", "-c", "user.email=tester@example.com"]).args(arguments).output();
-    let output = output.expect("git is installed");
-    assert!(output.status.success(), "git {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8_lossy(&output.stdout).into_owned()
+    run(git.args(["-c", "user.name=Tester", "-c", "user.email=tester@example.com"]).args(arguments))
 }
 
 /// What `-o json` listed, as `ACTION kind name`.

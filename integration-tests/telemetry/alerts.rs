@@ -10,7 +10,7 @@ use std::{
 
 use axum::{Router, routing::get};
 use preflight_testbed::{
-    process::{block_on, eventually},
+    process::{block_on, eventually, run},
     tools,
 };
 use tokio::net::TcpListener;
@@ -74,6 +74,6 @@ fn each_alert_sees_its_trouble_and_none_a_busy_day() {
 
 #[test]
 fn the_kustomization_holds_the_monitor_the_alerts_and_the_dashboard() {
-    let built = Command::new(tools::program("kubectl")).arg("kustomize").arg(repository("deploy/monitoring")).output();
-    assert_says(&String::from_utf8(built.unwrap().stdout).unwrap(), &["PodMonitor", "PrometheusRule", "schemaVersion"]);
+    let built = run(Command::new(tools::program("kubectl")).arg("kustomize").arg(repository("deploy/monitoring")));
+    assert_says(&built, &["PodMonitor", "PrometheusRule", "schemaVersion"]);
 }

@@ -2,13 +2,13 @@
 
 use std::net::TcpListener;
 
-use preflight_testbed::process::eventually;
+use preflight_testbed::{process::eventually, web::get};
 use serde_json::json;
 
 use super::{
     Service, Services,
     collector::Collector,
-    exporting, get,
+    exporting,
     prometheus::{Prometheus, assert_documented, dashboard_queries, is_the_controllers, metrics_named},
 };
 use crate::{

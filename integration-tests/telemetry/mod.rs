@@ -8,18 +8,14 @@ pub mod prometheus;
 mod traces;
 pub mod tree;
 
-use std::{
-    io::{Read, Write},
-    net::TcpStream,
-    process::Command,
-    thread,
-};
+use std::{process::Command, thread};
 
 use preflight_proto::v1::{Derivation, DeriveResponse, Outcome};
 use preflight_testbed::{
-    Cluster, Gate, Script,
+    Cluster,
     process::{PATIENCE, eventually, free_ports},
     tools,
+    web::get,
 };
 use serde_json::json;
 
@@ -62,10 +58,7 @@ impl Service {
         }
         let flags = ["--role", role, "--listen", &address, "--metrics-listen", &metrics, "--log-format", "json"];
         let mut process = preflight.spawn(&[&["serve"], &flags[..]].concat());
-        eventually("the service listens", || {
-            assert!(!process.has_ended(), "the {role} ended:\n{}", process.stderr());
-            process.stderr().contains("Serving")
-        });
+        process.await_address("Serving");
         Self { process, address, metrics }
     }
 
@@ -126,17 +119,9 @@ impl Services {
         Self { cluster, operator, generator, checker, executor, library }
     }
 
-    /// Makes the hosts wait, once they have started, until the gate opens.
-    fn hold_hosts(&self) -> Gate {
-        let gate = Gate::new();
-        let held = gate.clone();
-        self.cluster.script(move |host| Script::new().start().until(&held).then(agents::trains(host)));
-        gate
-    }
-
     /// Has the agent derive a preflight that passes on hardware, and calls `meanwhile` while its hosts are held.
     fn derive(&self, meanwhile: impl FnOnce()) -> Derivation {
-        let gate = self.hold_hosts();
+        let gate = self.cluster.hold(agents::trains);
         let mut call =
             self.generator.grpcurl("preflight.v1.GeneratorService/Derive", &json!({"source_manifest": agents::job()}));
         let call = thread::spawn(move || call.output().unwrap());
@@ -154,14 +139,4 @@ impl Services {
     fn stop(self) -> String {
         [self.generator, self.checker, self.executor, self.library].map(Service::stop).concat()
     }
-}
-
-/// The body of an answer to `GET`, if the server is up and says 200.
-pub fn get(address: &str, path: &str) -> Option<String> {
-    let mut stream = TcpStream::connect(address).ok()?;
-    write!(stream, "GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").ok()?;
-    let mut answer = String::new();
-    stream.read_to_string(&mut answer).ok()?;
-    let (head, body) = answer.split_once("\r\n\r\n")?;
-    (head.split(' ').nth(1) == Some("200")).then(|| body.to_owned())
 }

@@ -5,11 +5,12 @@ use std::{env, fs::File, process::Command, thread};
 use preflight_testbed::{
     process::{self, Daemon, eventually, free_ports},
     require, tools,
+    web::get,
 };
 use serde_json::Value;
 
 use super::{
-    Services, exporting, get,
+    Services, exporting,
     tree::{Span, assert_whole, paths},
 };
 use crate::support::Preflight;

@@ -9,17 +9,13 @@ use std::{
 use preflight_testbed::{
     process::{self, Daemon, eventually, free_ports},
     tools,
+    web::get,
 };
 use regex::Regex;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::get;
-use crate::support::repository;
-
-fn read(path: &str) -> String {
-    fs::read_to_string(repository(path)).unwrap()
-}
+use crate::support::page::read;
 
 pub fn rules() -> Value {
     preflight_core::yaml::read(&read("deploy/monitoring/alerts.yaml")).unwrap()[0]["spec"].take()

@@ -117,7 +117,7 @@ fn a_collector_that_is_down_or_never_answers_holds_up_no_command_and_no_call() {
 fn a_derivation_that_another_generator_finishes_stays_in_its_trace() {
     let collector = Collector::start();
     let services = Services::start(exporting(Preflight::new(), &collector.url, "http/protobuf"));
-    let gate = services.hold_hosts();
+    let gate = services.cluster.hold(crate::agents::trains);
     let request = json!({"request": {"source_manifest": crate::agents::job()}});
     let started =
         services.generator.grpcurl("preflight.v1.GeneratorService/StartDerivation", &request).output().unwrap();

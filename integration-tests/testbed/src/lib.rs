@@ -25,6 +25,7 @@ mod cluster;
 mod container;
 mod hardware;
 mod kubelet;
+pub mod llama;
 mod local;
 mod pod;
 pub mod process;
@@ -32,6 +33,7 @@ pub mod real;
 pub mod redis;
 pub mod skip;
 pub mod tools;
+pub mod web;
 
 pub use cluster::{Cluster, Options, Pool, Request};
 pub use container::Image;

@@ -57,19 +57,14 @@ impl LocalRun {
 
     /// Runs every container in `image`. A pod ends once the containers that hold chips have, or all if none does.
     pub fn run(&self, image: &Image) -> Vec<PodRecord> {
-        let image = image.clone();
-        self.run_with(move |_| Script::new().run(&image))
-    }
-
-    /// As [`LocalRun::run`], choosing for each container: a sidecar whose program the image lacks can just hang.
-    pub fn run_with(&self, choose: impl Fn(&crate::Host) -> Script + Send + Sync + 'static) -> Vec<PodRecord> {
         let labels = &self.job["spec"]["template"]["spec"]["nodeSelector"];
         let node = json!({"kind": "Node", "metadata": {"name": "local", "labels": labels}});
         let objects = [&[node, self.job.clone()], &self.objects[..]].concat();
         let networks = Arc::<Networks>::default();
         let hosts = self.hosts.or(self.job["spec"]["parallelism"].as_u64()).unwrap_or(1);
         let pod = |index| Pod::new(self.pod(index), Site::Local(objects.clone()), networks.clone());
-        let chooser: Chooser = Arc::new(choose);
+        let script = Script::new().run(image);
+        let chooser: Chooser = Arc::new(move |_| script.clone());
         block_on(join_all((0..hosts).map(|index| finish(pod(index), chooser.clone(), self.timeout))))
     }
 

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use crate::{
     cluster::certificates,
-    process::{Daemon, eventually, free_ports, scratch},
+    process::{Daemon, eventually, free_ports, run, scratch},
     tools,
 };
 
@@ -18,11 +18,6 @@ use crate::{
 pub const DURABLE: [&str; 6] = ["--appendonly", "yes", "--appendfsync", "always", "--save", ""];
 /// What the server logs once it has loaded its data.
 pub const READY: &str = "Ready to accept connections";
-
-/// The pinned `redis-server`.
-pub fn server_binary() -> PathBuf {
-    tools::program("redis-server")
-}
 
 /// A server of one test's own, with [`DURABLE`] settings. It is killed when dropped.
 pub struct Redis {
@@ -84,7 +79,7 @@ impl Redis {
 
     fn launch(&mut self) -> bool {
         let [port, tls_port] = self.ports.map(|port| port.to_string());
-        let mut command = Command::new(server_binary());
+        let mut command = Command::new(tools::program("redis-server"));
         command.current_dir(&self.folder).args(["--bind", "127.0.0.1", "--port", &port, "--tls-port", &tls_port]);
         command.args(["--tls-cert-file", "server.crt", "--tls-key-file", "server.key", "--tls-auth-clients", "no"]);
         let log = File::create(self.folder.path().join("log")).unwrap();
@@ -117,10 +112,11 @@ impl Image {
             tar -c . | docker import --change "ENTRYPOINT [\"$0\"]" --change 'WORKDIR /data' \
                 --change "ENV LD_LIBRARY_PATH=${0%/bin/*}/lib" - "$1""#;
         let (root, name) = (scratch(), format!("preflight-test-redis-{}", uuid::Uuid::new_v4().simple()));
-        let built =
-            Command::new("bash").args(["-c", script]).arg(server_binary()).arg(&name).current_dir(&root).output();
-        let built = built.unwrap();
-        assert!(built.status.success(), "cannot build Redis's image: {}", String::from_utf8_lossy(&built.stderr));
+        run(Command::new("bash")
+            .args(["-c", script])
+            .arg(tools::program("redis-server"))
+            .arg(&name)
+            .current_dir(&root));
         Self { name }
     }
 }

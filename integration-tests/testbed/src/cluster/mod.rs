@@ -21,7 +21,7 @@ pub use pool::Pool;
 use serde_json::{Value, json};
 
 use crate::{
-    Host, PodRecord, Script, items,
+    Gate, Host, PodRecord, Script, items,
     process::{block_on, eventually},
     text, tools,
 };
@@ -157,6 +157,14 @@ impl Cluster {
         self.plane.kubelet.script(&self.namespace, Arc::new(choose));
     }
 
+    /// As [`Cluster::script`], but each container starts and then waits until the gate opens.
+    pub fn hold(&self, choose: impl Fn(&Host) -> Script + Send + Sync + 'static) -> Gate {
+        let gate = Gate::new();
+        let held = gate.clone();
+        self.script(move |host| Script::new().until(&held).then(choose(host)));
+        gate
+    }
+
     /// Every pod of the namespace that has ever reached a node, deleted ones included, in order of arrival.
     pub fn pods_run(&self) -> Vec<PodRecord> {
         self.plane.kubelet.records(&self.namespace)
@@ -171,13 +179,7 @@ impl Cluster {
         requests
     }
 
-    /// Kills the API server and starts it again, breaking every watch and log stream. Pods run on.
-    pub fn restart_api_server(&self) {
-        self.stop_api_server();
-        self.start_api_server();
-    }
-
-    /// Kills the API server.
+    /// Kills the API server, breaking every watch and log stream. Pods run on.
     pub fn stop_api_server(&self) {
         assert!(!self.shared, "stopping the API server needs Cluster::start");
         self.plane.stop_api_server();

@@ -14,7 +14,6 @@ pub struct Pool {
     resource: Option<&'static str>,
     chips: u32,
     labels: BTreeMap<String, String>,
-    version: String,
 }
 
 impl Pool {
@@ -32,13 +31,7 @@ impl Pool {
 
     /// Hosts with no accelerator, for heads and launchers.
     pub fn cpu(name: &str, hosts: u32) -> Self {
-        let version = "v1.34.3".to_owned();
-        Self { name: name.to_owned(), hosts, resource: None, chips: 0, labels: BTreeMap::new(), version }
-    }
-
-    /// Spreads the same chips over hosts of this size.
-    pub fn chips_per_host(self, chips: u32) -> Self {
-        Self { hosts: self.hosts * self.chips / chips, chips, ..self }
+        Self { name: name.to_owned(), hosts, resource: None, chips: 0, labels: BTreeMap::new() }
     }
 
     /// Overrides the number of nodes, as for a slice with one missing.
@@ -50,11 +43,6 @@ impl Pool {
     pub fn label(mut self, key: &str, value: &str) -> Self {
         self.labels.insert(key.to_owned(), value.to_owned());
         self
-    }
-
-    /// Sets the kubelet version that the nodes report.
-    pub fn version(self, version: &str) -> Self {
-        Self { version: version.to_owned(), ..self }
     }
 
     pub(crate) fn node(&self, index: u32, kubelet_port: u16) -> Value {
@@ -79,7 +67,7 @@ impl Pool {
                 "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}],
                 "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
                 "daemonEndpoints": {"kubeletEndpoint": {"Port": kubelet_port}},
-                "nodeInfo": {"kubeletVersion": self.version, "operatingSystem": "linux", "architecture": "amd64"},
+                "nodeInfo": {"kubeletVersion": "v1.34.3", "operatingSystem": "linux", "architecture": "amd64"},
             },
         })
     }

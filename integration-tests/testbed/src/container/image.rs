@@ -18,19 +18,19 @@ pub struct Image {
     pub(super) files: BTreeMap<String, Vec<u8>>,
     pub(super) folders: BTreeMap<String, PathBuf>,
     pub(super) env: BTreeMap<String, String>,
-    pub(super) working_dir: String,
+
     pub(super) tpu: bool,
 }
 
 impl Image {
-    /// An image of the environment `pins/NAME.txt`: `python`, `maxtext`, `jax-old`, and for slow suites `torch` and `ray`.
+    /// An image of the environment `pins/NAME.txt`, such as `python`, `maxtext` or `jax-old`.
     pub fn new(environment: &str) -> Self {
         Self {
             prefix: tools::environment(environment),
             files: BTreeMap::new(),
             folders: BTreeMap::new(),
             env: BTreeMap::new(),
-            working_dir: "/workspace".to_owned(),
+
             tpu: true,
         }
     }
@@ -58,11 +58,6 @@ impl Image {
     pub fn env(mut self, name: &str, value: &str) -> Self {
         self.env.insert(name.to_owned(), value.to_owned());
         self
-    }
-
-    /// Sets the directory for containers that name none.
-    pub fn working_dir(self, path: &str) -> Self {
-        Self { working_dir: path.to_owned(), ..self }
     }
 
     /// The same image where no TPU can be found: JAX is left as it is.

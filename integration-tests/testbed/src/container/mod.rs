@@ -136,7 +136,7 @@ fn bubblewrap(pod: &Pod, spec: &Value, root: &Path, image: &Image) -> Command {
         }
         bwrap.arg(if mount.read_only { "--ro-bind" } else { "--bind" }).arg(mount.source).arg(mount.target);
     }
-    let working_dir = spec["workingDir"].as_str().unwrap_or(&image.working_dir);
+    let working_dir = spec["workingDir"].as_str().unwrap_or("/workspace");
     bwrap.args(["--dir", working_dir, "--chdir", working_dir]);
     bwrap
 }

@@ -37,11 +37,6 @@ impl Host {
         text(&self.pod["metadata"]["name"])
     }
 
-    /// One of the pod's labels; empty if it is absent.
-    pub fn label(&self, key: &str) -> &str {
-        text(&self.pod["metadata"]["labels"][key])
-    }
-
     /// What this container does in a good run. One that holds chips logs a MaxText step and its evidence, and then
     /// ends; an init container just ends; any other serves until it is stopped.
     pub fn healthy(&self) -> Script {
@@ -65,40 +60,32 @@ impl Host {
 
     /// Right evidence for one process that drives all of the container's chips.
     pub fn evidence(&self) -> Value {
-        self.evidence_of(1).remove(0)
-    }
-
-    /// Right evidence for each of this many processes in the container, as under `torchrun`.
-    pub fn evidence_of(&self, processes: u32) -> Vec<Value> {
         let trainers: Vec<_> =
             items(&self.pod["spec"]["containers"]).iter().filter(|spec| accelerator_chips(spec) > 0).collect();
         let place = trainers.iter().position(|spec| spec["name"] == self.container).unwrap_or(0) as u32;
-        let first = (self.index * trainers.len() as u32 + place) * processes;
+        let process = self.index * trainers.len() as u32 + place;
 
         let topology = self.node_labels[TPU_TOPOLOGY].as_str();
         let (kind, devices_per_chip) = self.device();
         let chips = topology.map_or(self.hosts * trainers.len() as u32 * self.chips, hardware::chips);
         let global = i64::from(chips * devices_per_chip);
-        let local = i64::from(self.chips * devices_per_chip / processes).max(1);
+        let local = i64::from(self.chips * devices_per_chip).max(1);
         let salt: i64 = self.env.get("PREFLIGHT_SALT").map_or(0, |salt| salt.parse().expect("a numeric salt"));
-        (first..first + processes)
-            .map(|process| {
-                json!({
-                    "v": 1,
-                    "nonce": self.env.get("PREFLIGHT_NONCE").map_or("", String::as_str),
-                    "ok": true,
-                    "engaged": true,
-                    "stage": "done",
-                    "platform": if topology.is_some() { "tpu" } else { "gpu" },
-                    "device_kind": [kind],
-                    "local_devices": local,
-                    "global_devices": global,
-                    "process_index": process,
-                    "process_count": global / local,
-                    "sum": [global * (global + 1) / 2 + global * salt],
-                })
-            })
-            .collect()
+
+        json!({
+            "v": 1,
+            "nonce": self.env.get("PREFLIGHT_NONCE").map_or("", String::as_str),
+            "ok": true,
+            "engaged": true,
+            "stage": "done",
+            "platform": if topology.is_some() { "tpu" } else { "gpu" },
+            "device_kind": [kind],
+            "local_devices": local,
+            "global_devices": global,
+            "process_index": process,
+            "process_count": global / local,
+            "sum": [global * (global + 1) / 2 + global * salt],
+        })
     }
 
     pub(crate) fn device(&self) -> (&'static str, u32) {

@@ -12,12 +12,6 @@ impl Pod {
     /// Returns the container's exit code.
     pub(super) async fn play(&self, spec: &Value, script: Script, host: Host, around: &Surroundings) -> i32 {
         let name = host.container.as_str();
-        if let Some(image_id) = &script.image_id {
-            self.status.send_if_modified(|status| {
-                status.container(name).image_id.clone_from(image_id);
-                false
-            });
-        }
         if script.starts_at_once() && !self.sigterm.is_cancelled() {
             self.start(name);
         }
@@ -70,7 +64,6 @@ impl Pod {
             Step::Repeat(text, times) => log.repeat(text.clone(), *times),
             Step::Sleep(duration) => tokio::time::sleep(*duration).await,
             Step::Until(gate) => gate.0.cancelled().await,
-            Step::Call(callback) => callback(),
             Step::Event { reason, message } => self.event(reason, message).await,
             Step::Condition { kind, reason, message } => {
                 let condition = json!({

@@ -1,6 +1,6 @@
 //! What one container does.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use bytes::Bytes;
 use serde_json::Value;
@@ -17,7 +17,6 @@ use crate::Image;
 pub struct Script {
     pub(super) steps: Vec<Step>,
     pub(super) ignores_sigterm: bool,
-    pub(super) image_id: Option<String>,
 }
 
 #[derive(Clone)]
@@ -28,7 +27,6 @@ pub(super) enum Step {
     Repeat(Bytes, u64),
     Sleep(Duration),
     Until(Gate),
-    Call(Arc<dyn Fn() + Send + Sync>),
     Event { reason: String, message: String },
     Condition { kind: String, reason: String, message: String },
     FailPod { reason: String, message: String },
@@ -87,7 +85,6 @@ impl Script {
     pub fn then(mut self, next: Script) -> Self {
         self.steps.extend(next.steps);
         self.ignores_sigterm |= next.ignores_sigterm;
-        self.image_id = next.image_id.or(self.image_id);
         self
     }
 
@@ -138,11 +135,6 @@ impl Script {
         self.until(&Gate::new())
     }
 
-    /// Calls back, as to note the time or to open a gate. The closure must not block.
-    pub fn call(self, callback: impl Fn() + Send + Sync + 'static) -> Self {
-        self.step(Step::Call(Arc::new(callback)))
-    }
-
     /// Records a Warning event about the pod, such as `FailedMount`.
     pub fn event(self, reason: &str, message: &str) -> Self {
         self.step(Step::Event { reason: reason.to_owned(), message: message.to_owned() })
@@ -184,24 +176,14 @@ impl Script {
         self.start().step(Step::Exit(Exit::code(code)))
     }
 
-    /// Exits with a reason, such as `StartError`, and a termination message.
-    pub fn exit_with(self, code: i32, reason: &str, message: &str) -> Self {
-        self.start().step(Step::Exit(Exit::new(code, reason, message)))
-    }
-
     /// Is killed for using too much memory.
     pub fn oom_killed(self) -> Self {
-        self.exit_with(137, "OOMKilled", "")
+        self.start().step(Step::Exit(Exit::new(137, "OOMKilled", "")))
     }
 
     /// When its pod is stopped, goes on for the whole grace period and then exits 137, as a process 1 with no handler does.
     pub fn ignore_sigterm(self) -> Self {
         Self { ignores_sigterm: true, ..self }
-    }
-
-    /// Reports this `imageID`. The default has the digest that the spec pins, or else one made from the image's name.
-    pub fn image_id(self, image_id: &str) -> Self {
-        Self { image_id: Some(image_id.to_owned()), ..self }
     }
 
     pub(super) fn starts_at_once(&self) -> bool {

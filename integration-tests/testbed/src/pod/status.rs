@@ -23,12 +23,12 @@ pub(crate) struct Status {
 
 pub(super) struct Container {
     pub name: String,
-    pub image_id: String,
     pub waiting: (String, String),
     pub started: Option<String>,
     pub exit: Option<(Exit, String)>,
     id: String,
     image: String,
+    image_id: String,
     init: bool,
     sidecar: bool,
 }

@@ -1,9 +1,7 @@
 //! The loop against a real server.
 
-#[path = "../../../../../integration-tests/agents/small_model/llama.rs"]
-mod llama;
-
 use preflight_model::{Limits, Spent, Step, Tools};
+use preflight_testbed::llama;
 use schemars::JsonSchema;
 use serde::Deserialize;
 

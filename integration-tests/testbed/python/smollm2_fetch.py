@@ -1,4 +1,4 @@
-"""Fetches SmolLM2-135M-Instruct and writes it as GGUF: fetch.py REVISION OUTPUT"""
+"""Fetches SmolLM2-135M-Instruct and writes it as GGUF: smollm2_fetch.py REVISION OUTPUT"""
 
 import json
 import os

@@ -2,16 +2,14 @@
 
 use std::{
     fs::{self, File},
-    io::{Read, Write},
-    net::TcpStream,
     path::PathBuf,
     process::Command,
     sync::LazyLock,
 };
 
-use preflight_testbed::{
-    process::{Daemon, eventually, free_ports, scratch},
-    tools,
+use crate::{
+    process::{Daemon, eventually, free_ports, run, scratch},
+    tools, web,
 };
 
 const REVISION: &str = "12fd25f77366fa6b3b4b768ec3050bf629380bac";
@@ -22,30 +20,32 @@ static WEIGHTS: LazyLock<PathBuf> = LazyLock::new(|| {
     let weights = prefix.join(format!("smollm2-{REVISION}.gguf"));
     if !weights.exists() {
         let mut fetch = Command::new(prefix.join("bin/python"));
-        let output = fetch.args(["-c", include_str!("fetch.py"), REVISION]).arg(&weights).output().unwrap();
-        assert!(output.status.success(), "fetching SmolLM2 failed:\n{}", String::from_utf8_lossy(&output.stderr));
+        run(fetch.args(["-c", include_str!("../python/smollm2_fetch.py"), REVISION]).arg(&weights));
     }
     weights
 });
 
+/// The server, which is killed when dropped.
 pub struct Llama {
     port: u16,
     _server: Daemon,
 }
 
 impl Llama {
+    /// Starts it, and waits until it has loaded the model.
     pub fn start() -> Self {
         let ([port], folder) = (free_ports(), scratch());
         let log = folder.path().join("log");
         let mut command = Command::new(tools::program("llama-server"));
         command.arg("--model").arg(&*WEIGHTS).args(["--host", "127.0.0.1", "--port", &port.to_string(), "--offline"]);
-        command.args(["--jinja", "--chat-template", include_str!("chat.jinja"), "--temp", "0", "--predict", "96"]);
+        command.args(["--jinja", "--chat-template", include_str!("../python/smollm2_chat.jinja")]);
+        command.args(["--temp", "0", "--predict", "96"]);
         // Its threads spin while they wait for each other, which is ruinous beside other tests.
         command.args(["--threads", "1", "--parallel", "1", "--ctx-size", "8192"]).stderr(File::create(&log).unwrap());
         let mut server = Daemon::spawn(command);
         eventually("llama.cpp has loaded the model", || {
             assert!(server.0.try_wait().unwrap().is_none(), "llama.cpp ended:\n{}", fs::read_to_string(&log).unwrap());
-            is_ready(port).unwrap_or(false)
+            web::get(&format!("127.0.0.1:{port}"), "/health").is_some()
         });
         Self { port, _server: server }
     }
@@ -54,12 +54,4 @@ impl Llama {
     pub fn flags(&self) -> String {
         format!("--provider openai --model smollm2 --model-base-url http://127.0.0.1:{}/v1", self.port)
     }
-}
-
-fn is_ready(port: u16) -> std::io::Result<bool> {
-    let mut socket = TcpStream::connect(("127.0.0.1", port))?;
-    socket.write_all(b"GET /health HTTP/1.0\r\n\r\n")?;
-    let mut answer = String::new();
-    socket.read_to_string(&mut answer)?;
-    Ok(answer.starts_with("HTTP/1.1 200"))
 }
