@@ -81,7 +81,7 @@ async fn our_client_works_against_moto() {
     eventually("moto listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
     let credentials = Credentials::new("testing", "testing", None, None, "test");
     let aws = Aws::at(&format!("http://127.0.0.1:{port}"), REGION, credentials, Arc::new(SystemClock)).unwrap();
-    assert_eq!(aws.caller_identity().await.unwrap().account, ACCOUNT);
+    assert_eq!(aws.account().await.unwrap(), ACCOUNT);
 
     let lifecycle = Lifecycle { idle_runtime_session_timeout: 600, max_lifetime: 7200 };
     let mut configuration = Configuration { image: IMAGE.into(), role: ROLE.into(), lifecycle };

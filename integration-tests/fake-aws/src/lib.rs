@@ -6,7 +6,7 @@
 //! ```ignore
 //! let fake = FakeAws::start();
 //! fake.fail("GetCallerIdentity", 2, Fault::Error(400, "Throttling"));
-//! fake.client().caller_identity().await?; // or run the binary with fake.env()
+//! fake.client().account().await?; // or run the binary with fake.env()
 //! assert_eq!(fake.count("GetCallerIdentity"), 3);
 //! ```
 

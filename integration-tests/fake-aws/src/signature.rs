@@ -38,7 +38,7 @@ pub fn verify(call: &mut Call) -> Result<(), Refusal> {
     let must_be_signed = |name: &&str| *name == "host" || name.starts_with("x-amz-");
     let all_signed =
         call.headers.keys().map(|it| it.as_str()).filter(must_be_signed).all(|it| signed.split(';').any(|s| s == it));
-    if hex(&expected) != signature || !all_signed {
+    if hex::encode(expected) != signature || !all_signed {
         return Err(refusal(403, "SignatureDoesNotMatch", format!("the canonical request should be:\n{canonical}")));
     }
     Ok(())
@@ -59,9 +59,5 @@ fn canonical(call: &Call, signed: &str) -> String {
 }
 
 fn hash(data: &[u8]) -> String {
-    hex(digest::digest(&digest::SHA256, data).as_ref())
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(digest::digest(&digest::SHA256, data))
 }

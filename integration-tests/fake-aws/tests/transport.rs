@@ -10,10 +10,10 @@ const WHO: &str = "GetCallerIdentity";
 #[tokio::test]
 async fn only_the_right_secret_is_served() {
     let fake = FakeAws::start();
-    assert_eq!(fake.client().caller_identity().await.unwrap().account, ACCOUNT);
+    assert_eq!(fake.client().account().await.unwrap(), ACCOUNT);
     let wrong = Credentials::new(ACCESS_KEY, "another", None, None, "test");
     let stranger = Aws::at(fake.endpoint(), REGION, wrong, Arc::new(SystemClock)).unwrap();
-    assert!(stranger.caller_identity().await.unwrap_err().is("SignatureDoesNotMatch"));
+    assert!(stranger.account().await.unwrap_err().is("SignatureDoesNotMatch"));
 }
 
 #[tokio::test]
@@ -23,7 +23,7 @@ async fn only_an_idempotent_call_is_sent_again_after_a_lost_reply() {
     let error = fake.client().send(Request::action(STS, WHO, "2011-06-15")).await.unwrap_err();
     assert!(matches!(error.cause, Cause::Lost(_)), "{error}");
     assert_eq!(fake.count(WHO), 1);
-    fake.client().caller_identity().await.unwrap();
+    fake.client().account().await.unwrap();
     assert_eq!(fake.count(WHO), 3);
 }
 
@@ -31,7 +31,7 @@ async fn only_an_idempotent_call_is_sent_again_after_a_lost_reply() {
 async fn throttling_is_tried_again_after_doubling_pauses_and_then_reported() {
     let fake = FakeAws::start();
     fake.fail(WHO, usize::MAX, Fault::Error(400, "Throttling"));
-    assert!(fake.client().caller_identity().await.unwrap_err().is_throttling());
+    assert!(fake.client().account().await.unwrap_err().is_throttling());
     let pauses = fake.clock().pauses();
     assert_eq!(pauses.len(), 5);
     for (pause, middle) in pauses.into_iter().zip([0.25, 0.5, 1.0, 2.0, 4.0]) {

@@ -10,11 +10,8 @@ use aws_smithy_http_client::{
     tls::{Provider, rustls_provider::CryptoMode},
 };
 use aws_types::service_config::ServiceConfigKey;
-use bytes::Bytes;
-use http::HeaderMap;
-use serde::de::DeserializeOwned;
 
-use crate::{Cause, Clock, Error, Request, SystemClock, request::Body, service::Service, signing::Signer};
+use crate::{Cause, Clock, Error, Request, Response, SystemClock, request::Body, service::Service, signing::Signer};
 
 const DEFAULT_REGION: &str = "us-west-2";
 
@@ -148,10 +145,7 @@ impl Aws {
                 call.header("content-length", file.metadata().await.map_err(unreadable)?.len()).body(file)
             }
         };
-        if let Some(timeout) = request.timeout {
-            call = call.timeout(timeout);
-        }
-        let response = call.send().await.map_err(Cause::from_transport)?;
+        let response = call.timeout(request.timeout).send().await.map_err(Cause::from_transport)?;
         let status = response.status();
         if status.as_u16() < 300 {
             return Ok(response);
@@ -159,36 +153,4 @@ impl Aws {
         let headers = response.headers().clone();
         Err(Cause::from_reply(status, &headers, &response.bytes().await.unwrap_or_default()))
     }
-}
-
-/// A successful reply.
-#[derive(Debug)]
-pub struct Response {
-    operation: &'static str,
-    /// Its headers.
-    pub headers: HeaderMap,
-    /// Its body.
-    pub body: Bytes,
-}
-
-impl Response {
-    /// The body, as JSON.
-    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        serde_json::from_slice(&self.body).map_err(|error| self.malformed(error))
-    }
-
-    /// The text of the body's first XML element of this name.
-    pub fn xml(&self, tag: &str) -> Result<String, Error> {
-        xml_text(&self.body, tag).ok_or_else(|| self.malformed(format!("it has no {tag}")))
-    }
-
-    /// The error for a reply that is not as its API describes.
-    pub fn malformed(&self, why: impl ToString) -> Error {
-        Error { operation: self.operation, cause: Cause::Malformed(why.to_string()) }
-    }
-}
-
-pub(crate) fn xml_text(body: &[u8], tag: &str) -> Option<String> {
-    let document = roxmltree::Document::parse(str::from_utf8(body).ok()?).ok()?;
-    Some(document.descendants().find(|node| node.tag_name().name() == tag)?.text()?.into())
 }

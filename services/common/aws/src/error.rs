@@ -3,7 +3,7 @@
 use http::HeaderMap;
 use serde_json::Value;
 
-use crate::client::xml_text;
+use crate::xml;
 
 /// A failed call.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -80,7 +80,7 @@ impl Cause {
     pub(crate) fn from_reply(status: http::StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
         let json: Value = serde_json::from_slice(body).unwrap_or_default();
         let field = |names: [&str; 2], tag| {
-            names.iter().find_map(|name| json[name].as_str()).map(String::from).or_else(|| xml_text(body, tag))
+            names.iter().find_map(|name| json[name].as_str()).map(String::from).or_else(|| xml::text(body, tag))
         };
         let header = headers.get("x-amzn-errortype").and_then(|value| value.to_str().ok());
         let code = header.map(String::from).or_else(|| field(["__type", "code"], "Code"));

@@ -27,7 +27,7 @@ pub struct Request {
     pub(crate) unsigned_headers: Vec<(&'static str, String)>,
     pub(crate) body: Body,
     pub(crate) retry: Retry,
-    pub(crate) timeout: Option<Duration>,
+    pub(crate) timeout: Duration,
 }
 
 pub(crate) enum Body {
@@ -47,7 +47,7 @@ impl Request {
             unsigned_headers: Vec::new(),
             body: Body::Bytes(Bytes::new()),
             retry: Retry::UNLESS_RUN,
-            timeout: Some(Duration::from_secs(60)),
+            timeout: Duration::from_secs(60),
         }
     }
 
@@ -101,7 +101,7 @@ impl Request {
     }
 
     /// How long one try may take, to the end of its reply, in place of a minute.
-    pub fn timeout(self, timeout: Option<Duration>) -> Self {
+    pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
 }

@@ -18,8 +18,6 @@ pub struct Retry {
 }
 
 impl Retry {
-    /// One try.
-    pub const NEVER: Self = Self { times: 0, ..Self::UNLESS_RUN };
     /// Again only if the call certainly did nothing. The default, since it is safe for any call.
     pub const UNLESS_RUN: Self = Self { when: Error::was_turned_away, times: 5, pause: Duration::from_millis(250) };
     /// Again after a lost reply or a server's fault too.

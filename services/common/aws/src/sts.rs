@@ -2,19 +2,10 @@
 
 use crate::{Aws, Error, Request, Retry, service::STS};
 
-/// Whose credentials are in use.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Identity {
-    /// Twelve digits.
-    pub account: String,
-    /// The user's or role's.
-    pub arn: String,
-}
-
 impl Aws {
-    /// STS GetCallerIdentity, which needs no permission.
-    pub async fn caller_identity(&self) -> Result<Identity, Error> {
+    /// The account whose credentials are in use, from GetCallerIdentity, which needs no permission.
+    pub async fn account(&self) -> Result<String, Error> {
         let reply = self.send(Request::action(STS, "GetCallerIdentity", "2011-06-15").retry(Retry::IDEMPOTENT)).await?;
-        Ok(Identity { account: reply.xml("Account")?, arn: reply.xml("Arn")? })
+        reply.xml("Account")
     }
 }

@@ -1,3 +1,5 @@
+//! What can go wrong between the flags and ECR.
+
 use std::{
     io,
     path::{Path, PathBuf},

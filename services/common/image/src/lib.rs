@@ -3,6 +3,7 @@
 //! [`Plan::new`] decides what the image is, with no AWS call. [`Publisher::publish`] builds it, with Docker or
 //! CodeBuild, unless ECR has it.
 
+mod cancel;
 mod codebuild;
 mod context;
 mod docker;

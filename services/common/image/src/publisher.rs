@@ -18,7 +18,9 @@ use tokio_util::{
 };
 
 use crate::{
-    Builder, Error, Plan, codebuild,
+    Builder, Error, Plan,
+    cancel::unless_cancelled,
+    codebuild,
     docker::Docker,
     ecr::{self, Lookup},
 };
@@ -184,12 +186,4 @@ fn key(plan: &Plan) -> Key {
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Error> + Send + 'static) -> Result<T, Error> {
     tokio::task::spawn_blocking(work).await.unwrap_or(Err(Error::Interrupted))
-}
-
-/// For work that leaves nothing behind when it is dropped part-way.
-pub(crate) async fn unless_cancelled<T, E: Into<Error>>(
-    cancel: &CancellationToken,
-    work: impl Future<Output = Result<T, E>>,
-) -> Result<T, Error> {
-    cancel.run_until_cancelled(work).await.ok_or(Error::Interrupted)?.map_err(Into::into)
 }

@@ -12,7 +12,7 @@ use crate::{Cause, Error, Method};
 
 const OPERATION: &str = "InvokeAgentRuntimeCommand";
 /// AWS's limit on a command's text.
-pub const MAX_COMMAND_BYTES: usize = 65_536;
+const MAX_COMMAND_BYTES: usize = 65_536;
 /// The longest that AWS lets a command run.
 pub const MAX_COMMAND_TIME: Duration = Duration::from_secs(3600);
 
@@ -60,7 +60,7 @@ impl Session {
             .header("accept", "application/vnd.amazon.eventstream")
             .json(&json!({ "command": command, "timeout": seconds }))
             // The microVM may have to boot first.
-            .timeout(Some(Duration::from_secs(seconds + 60)));
+            .timeout(Duration::from_secs(seconds + 60));
         let response = self.aws.begin(request).await?;
         Ok(Events { response, buffer: BytesMut::new(), decoder: MessageFrameDecoder::new_with_size_limits() })
     }

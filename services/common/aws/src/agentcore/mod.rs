@@ -4,7 +4,7 @@ mod command;
 mod control;
 mod shell;
 
-pub use command::{Event, Events, MAX_COMMAND_BYTES, MAX_COMMAND_TIME, Stop};
+pub use command::{Event, Events, MAX_COMMAND_TIME, Stop};
 pub use control::{Configuration, Lifecycle, Runtime, Status, Summary, Tags};
 use serde_json::json;
 pub use shell::{Incoming, Outgoing};

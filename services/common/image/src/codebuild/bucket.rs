@@ -36,7 +36,7 @@ impl Bucket<'_> {
 
     pub async fn put(&self, key: &str, file: &Path) -> Result<(), Error> {
         let request = self.request("PutObject", Method::PUT, key).header("content-type", "application/zip");
-        self.aws.send(request.file(file).timeout(Some(Duration::from_mins(30)))).await.map(drop)
+        self.aws.send(request.file(file).timeout(Duration::from_mins(30))).await.map(drop)
     }
 
     pub async fn delete(&self, key: &str) -> Result<(), Error> {

@@ -14,7 +14,7 @@ use self::{
     api::{BUILD_MINUTES, Build, QUEUE_MINUTES},
     bucket::Bucket,
 };
-use crate::{Error, Plan, ecr, publisher::unless_cancelled};
+use crate::{Error, Plan, cancel::unless_cancelled, ecr};
 
 const POLL: Duration = Duration::from_secs(10);
 /// CodeBuild enforces both limits itself. This one is for when it does not.
@@ -52,7 +52,7 @@ pub async fn publish(aws: &Aws, plan: &Plan, archive: &Path, cancel: &Cancellati
 }
 
 async fn prepare<'a>(aws: &'a Aws, plan: &Plan) -> Result<Bucket<'a>, Error> {
-    let owner = aws.caller_identity().await?.account;
+    let owner = aws.account().await?;
     let name = plan.settings.agentcore_bucket.clone();
     let bucket =
         Bucket { aws, name: name.unwrap_or_else(|| format!("preflight-build-{owner}-{}", aws.region())), owner };

@@ -174,7 +174,7 @@ impl Backend for AgentCore {
     async fn probe(&self) -> Result<(), Error> {
         let probing = async {
             let (plan, account) = (self.plan().await?, self.account().await?);
-            account.aws.caller_identity().await?;
+            account.aws.account().await?;
             // With no builder, it is enough that ECR has the image.
             if account.publisher.check_builder(&plan).await.is_err() {
                 account.publisher.publish(&plan).await?;
