@@ -9,6 +9,7 @@ mod backend;
 mod backends;
 pub mod client;
 mod jail;
+mod limits;
 mod proxy;
 pub mod registry;
 mod service;

@@ -6,8 +6,8 @@ use clap::{builder::BoolishValueParser, value_parser};
 
 use crate::{
     backends::agentcore,
+    limits::{MAX_TIMEOUT, OUTPUT_BYTES},
     registry::{self, Entry},
-    service::limits::{MAX_TIMEOUT, OUTPUT_BYTES},
 };
 
 const MAX_SANDBOXES: u32 = 64;

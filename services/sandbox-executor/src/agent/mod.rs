@@ -29,11 +29,8 @@ use tokio::{
 use self::spare::Spare;
 use crate::{
     jail::layout::KUBECONFIG,
-    wire::{AGENT_ARGUMENT, Frame, Link, Setup},
+    wire::{AGENT_ARGUMENT, Frame, JAILED_ARGUMENT, Link, Setup},
 };
-
-/// Follows [`AGENT_ARGUMENT`] when the agent is the first process of a jail.
-pub const JAILED_ARGUMENT: &str = "jailed";
 
 /// Acts as a sandbox's agent if this process was started as one. `main` calls it before anything else.
 pub fn run_if_agent() -> Option<ExitCode> {

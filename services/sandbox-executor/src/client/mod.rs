@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
-use crate::service::limits::{FILE_PART_BYTES, MAX_FILE_BYTES};
+use crate::limits::{FILE_PART_BYTES, MAX_FILE_BYTES};
 
 /// Why there is no result. A command that fails has one.
 #[derive(Debug, thiserror::Error)]

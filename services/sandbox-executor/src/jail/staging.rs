@@ -11,7 +11,11 @@ use super::{
     programs::{self, Bind, Generated, Program},
     scratch::{Scratch, others_may, others_may_enter},
 };
-use crate::{Settings, agent::JAILED_ARGUMENT, backend::Error, wire::AGENT_ARGUMENT};
+use crate::{
+    Settings,
+    backend::Error,
+    wire::{AGENT_ARGUMENT, JAILED_ARGUMENT},
+};
 
 pub const REMEDY: &str = "Check that TMPDIR is writable and that the programs on PATH can be read";
 

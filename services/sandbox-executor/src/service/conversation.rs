@@ -14,14 +14,11 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tonic::{Status, Streaming};
 
-use super::{
-    capture::Capture,
-    limits::{self, FILE_PART_BYTES, MAX_FILE_BYTES},
-    metrics,
-};
+use super::{capture::Capture, metrics, validate};
 use crate::{
     Settings,
     backend::{Ending, Env, Error, Input, Output, Sandbox, Shell, Watcher, WorkspacePath},
+    limits::{FILE_PART_BYTES, MAX_FILE_BYTES},
     proxy::Proxy,
 };
 
@@ -111,7 +108,7 @@ impl<'a> Conversation<'a> {
 
     #[tracing::instrument(name = "sandbox command", skip_all, fields(process.exit.code))]
     async fn run(&mut self, sandbox: &mut dyn Sandbox, request: SandboxCommand) -> Result<(), Error> {
-        let (command, cap) = limits::command(request, &self.env, self.settings)?;
+        let (command, cap) = validate::command(request, &self.env, self.settings)?;
         let (watcher, mut output, kill) = watcher();
         let running = within(command.timeout + GRACE, sandbox.run(command, watcher));
         let (mut stdout, mut stderr) = (Capture::new(cap), Capture::new(cap));
@@ -159,7 +156,7 @@ impl<'a> Conversation<'a> {
         let entry = self.settings.sandbox;
         entry.require(preflight_proto::v1::SandboxCapabilities { shell: true, ..Default::default() })?;
         let (typed, input) = mpsc::channel(1);
-        let shell = Shell { window: request.window, env: limits::env(&self.env, request.env)?, input };
+        let shell = Shell { window: request.window, env: validate::env(&self.env, request.env)?, input };
         let (watcher, mut output, kill) = watcher();
         let idle = self.settings.idle_timeout();
         let running = async {

@@ -2,8 +2,8 @@
 
 mod capture;
 mod conversation;
-pub mod limits;
 mod metrics;
+mod validate;
 
 use std::{sync::Arc, time::Duration};
 
@@ -27,6 +27,7 @@ use self::conversation::{Conversation, Replies};
 use crate::{
     AUDIT, Settings,
     backend::{Backend, Context, Env, Error, Spec, Sweep, new_id},
+    limits::MAX_OWNER_BYTES,
     proxy::Proxy,
     registry::BACKENDS,
 };
@@ -79,10 +80,10 @@ impl Executor {
             return Err(Status::invalid_argument("the first request must be `open`"));
         };
         let SandboxSpec { owner, env, required } = spec;
-        if owner.len() > limits::MAX_OWNER_BYTES {
-            return Err(Status::invalid_argument(format!("an owner has at most {} bytes", limits::MAX_OWNER_BYTES)));
+        if owner.len() > MAX_OWNER_BYTES {
+            return Err(Status::invalid_argument(format!("an owner has at most {MAX_OWNER_BYTES} bytes")));
         }
-        let env = limits::env(&Env::new(), env)?;
+        let env = validate::env(&Env::new(), env)?;
         let entry = settings.sandbox;
         entry.require(required.unwrap_or_default()).map_err(|error| Status::failed_precondition(error.to_string()))?;
         let _slot = self.slots.try_acquire().map_err(|_| {

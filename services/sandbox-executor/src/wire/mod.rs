@@ -19,11 +19,14 @@ use tokio_util::{
     task::AbortOnDropHandle,
 };
 
-use crate::service::limits::MAX_FILE_BYTES;
+use crate::limits::MAX_FILE_BYTES;
 
 /// The first argument that makes the binary an agent. Its number changes with the frames, so that a binary of
 /// another version refuses to start and does not misread them.
 pub const AGENT_ARGUMENT: &str = "__sandbox-agent-1";
+
+/// Follows [`AGENT_ARGUMENT`] when the agent is the first process of a jail.
+pub const JAILED_ARGUMENT: &str = "jailed";
 
 /// The most read from a pipe or socket at once.
 pub const CHUNK: usize = 64 * 1024;

@@ -104,7 +104,7 @@ pub async fn provision(aws: &Aws, wanted: &Wanted, now: Timestamp) -> Result<Sum
         }
         match aws.update_runtime(&runtime.id, &wanted.configuration).await {
             Err(error) if error.is("ConflictException") => aws.clock().sleep(POLL).await,
-            updated => updated.map(drop)?,
+            updated => updated?,
         }
         found = ready(aws, wanted, &runtime.id).await?;
     }

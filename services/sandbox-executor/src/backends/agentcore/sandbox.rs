@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     backend::{Command, Ending, Error, Sandbox, Shell, Watcher, WorkspacePath},
-    service::limits::OUTPUT_BYTES,
+    limits::OUTPUT_BYTES,
 };
 
 /// The helper keeps a command's time, and AWS ends one only if the helper does not.

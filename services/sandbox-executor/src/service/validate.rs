@@ -1,6 +1,4 @@
-//! What a request may hold, on any backend.
-
-use std::{ops::RangeInclusive, time::Duration};
+//! Turns a request into what a backend may be given, or refuses it.
 
 use preflight_proto::v1::SandboxCommand;
 use preflight_rpc::convert::from_duration;
@@ -8,16 +6,8 @@ use preflight_rpc::convert::from_duration;
 use crate::{
     Settings,
     backend::{Command, Env, Error},
+    limits::{MAX_TEXT_BYTES, MAX_TIMEOUT, OUTPUT_BYTES},
 };
-
-pub const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
-pub const OUTPUT_BYTES: RangeInclusive<u32> = 256..=1 << 20;
-pub const MAX_FILE_BYTES: usize = 32 << 20;
-/// Well under gRPC's 4 MiB a message.
-pub const FILE_PART_BYTES: usize = 1 << 20;
-pub const MAX_OWNER_BYTES: usize = 200;
-/// Linux takes at most 128 KiB in one argument or variable.
-const MAX_TEXT_BYTES: usize = 100_000;
 
 fn refuse<T>(reason: impl Into<String>) -> Result<T, Error> {
     Err(Error::Refused(reason.into()))
