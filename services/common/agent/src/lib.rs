@@ -2,6 +2,7 @@
 
 pub mod accounts;
 mod filing;
+mod inspect;
 mod journal;
 mod measured;
 pub mod show;
@@ -10,10 +11,11 @@ mod workbench;
 use std::{fmt, sync::Arc};
 
 pub use filing::Filing;
+pub use inspect::{inspected, inspection};
 pub use journal::Journal;
 pub use measured::Measured;
 use preflight_model::{Limits, Models};
-pub use workbench::{Command, Ran, Sandboxes, Shell, Workbench, inspected, inspection};
+pub use workbench::{Command, Ran, Sandboxes, Shell, Workbench};
 
 /// What a service needs in order to run its agent.
 #[derive(Clone)]

@@ -4,19 +4,14 @@ use std::{sync::OnceLock, time::Duration};
 
 use async_trait::async_trait;
 use preflight_model::{Step, ToolOutcome, Tools, as_data};
-use preflight_proto::v1::{
-    CheckRequest, InspectImageRequest, InspectImageResponse, Level, SandboxCapabilities, SandboxExit,
-};
+use preflight_proto::v1::{SandboxCapabilities, SandboxExit};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::Mutex;
 use tonic::Status;
 
-use crate::show;
-
 const LONGEST_WAIT: f64 = 900.0;
-const INSPECTION_BYTES: usize = 32 << 10;
 
 /// The way to a sandbox-executor.
 #[async_trait]
@@ -130,12 +125,12 @@ impl<'a> Workbench<'a> {
         let Ran { exit, stdout, stderr } = ran?;
         let marked = |name, text: &str| if text.is_empty() { String::new() } else { as_data(name, text) };
         Ok(Step::Continue(json!({
-                   "exit_code": exit.exit_code,
-                   "stdout": marked("stdout", &stdout),
-                   "stderr": marked("stderr", &stderr),
-                   "timed_out": exit.timed_out,
-        "refused_cluster_requests": marked("refusals", &exit.refused_requests.join("\n")),
-               })))
+            "exit_code": exit.exit_code,
+            "stdout": marked("stdout", &stdout),
+            "stderr": marked("stderr", &stderr),
+            "timed_out": exit.timed_out,
+            "refused_cluster_requests": marked("refusals", &exit.refused_requests.join("\n")),
+        })))
     }
 }
 
@@ -143,21 +138,4 @@ async fn wait<T>(Wait { seconds }: Wait) -> ToolOutcome<T> {
     let waited = seconds.clamp(0.0, LONGEST_WAIT);
     tokio::time::sleep(Duration::from_secs_f64(waited)).await;
     Ok(Step::Continue(json!({"waited_seconds": waited, "capped": seconds > waited})))
-}
-
-/// The request to run a command in the image of a check's source.
-pub fn inspection(check: &CheckRequest, command: String) -> Result<InspectImageRequest, Status> {
-    if !matches!(check.level(), Level::Hardware | Level::Unspecified) {
-        return Err(Status::failed_precondition("no pod may run below the hardware level"));
-    }
-    let CheckRequest { derivation_id, source_manifest, options, .. } = check.clone();
-    Ok(InspectImageRequest { derivation_id, source_manifest, options, command })
-}
-
-/// An inspection, as the result of a tool.
-pub fn inspected<T>(answer: Result<InspectImageResponse, Status>) -> ToolOutcome<T> {
-    let InspectImageResponse { exit_code, output } =
-        answer.map_err(|status| format!("the image cannot be inspected: {}", status.message()))?;
-    let ending = exit_code.map_or("The command ran out of time.".to_owned(), |code| format!("Exit code {code}."));
-    Ok(Step::Continue(format!("{ending}\n{}", show::data("the image", &output, INSPECTION_BYTES)).into()))
 }

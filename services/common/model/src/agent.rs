@@ -2,7 +2,6 @@
 
 use async_trait::async_trait;
 use preflight_core::mask::mask;
-use serde::Serialize;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
@@ -34,8 +33,7 @@ pub enum Stop {
 }
 
 /// Something that was said or done, with credentials masked.
-#[derive(Debug, Clone, PartialEq, Serialize)]
-#[serde(tag = "kind", rename_all = "snake_case")]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Event {
     /// The standing instructions; always first.
     System {

@@ -9,13 +9,12 @@ use std::{
     time::Duration,
 };
 
-use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use crate::Tokens;
 
 /// The most that may be spent. Zero allows nothing.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Limits {
     /// Calls to a model. Retries of one call count once.
     pub model_calls: u32,
@@ -46,7 +45,7 @@ impl Limits {
 }
 
 /// What has been spent.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Spending {
     /// Calls to a model, answered or not.
     pub model_calls: u32,

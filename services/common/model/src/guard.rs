@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use crate::ToolCall;
 
-/// The element that [`as_data`] wraps text in, for prompts to explain.
-pub const DATA_TAG: &str = "untrusted-data";
+/// The element that [`as_data`] wraps text in, which both prompts explain.
+const DATA_TAG: &str = "untrusted-data";
 
 /// The start of anything that a model might read as one of the markers, invisible characters and all.
 static MARKER: LazyLock<Regex> =

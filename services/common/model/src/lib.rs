@@ -16,12 +16,10 @@ mod transcript;
 
 pub use agent::{Agent, Event, Observer, Stop};
 pub use budget::{Budget, Limits, Price, Spending, Spent};
-pub use guard::{DATA_TAG, as_data};
+pub use guard::as_data;
 pub use model::{Model, ModelError};
 pub use models::Models;
 pub use provider::Provider;
-/// Tools' arguments derive `schemars::JsonSchema`, of this version.
-pub use schemars;
 pub use script::Script;
 pub use settings::{ModelFlags, SettingsError};
 pub use tools::{NoArguments, Step, ToolOutcome, Tools};

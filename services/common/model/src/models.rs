@@ -32,11 +32,6 @@ impl Models {
         Self { generator, checker, recordings, reviews: Arc::default() }
     }
 
-    /// Replays two transcripts.
-    pub fn scripted(generator: Script, checker: Script) -> Self {
-        Self::new(Seat::Script(generator), Seat::Script(checker), None)
-    }
-
     /// The generator's model for the derivation with this id. A script starts from its first line.
     pub fn generator(&self, derivation: &str) -> Box<dyn Model> {
         self.seated(&self.generator, derivation, "generator", Script::rewound)

@@ -1,6 +1,5 @@
 //! What is said between an agent and its model, in no provider's format.
 
-use serde::Serialize;
 use serde_json::Value;
 
 /// Everything that a model is shown in one call.
@@ -51,7 +50,7 @@ pub struct Reply {
 }
 
 /// The size of one model call.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Tokens {
     /// Sent, cached or not.
     pub input: u64,
@@ -60,7 +59,7 @@ pub struct Tokens {
 }
 
 /// A model's request to run a tool.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct ToolCall {
     /// Ties the result to the call. Empty if the provider goes by their order.
     pub id: String,
@@ -71,7 +70,7 @@ pub struct ToolCall {
 }
 
 /// What a tool gave back.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct ToolResult {
     /// The call's id.
     pub id: String,

@@ -59,7 +59,14 @@ async fn calls_run_in_order_and_none_after_the_one_that_ends_the_loop() {
 async fn the_observer_gets_every_prompt_reply_call_and_result() {
     let run = Run::default();
     run.with(&script(&[&[json!({"text": "It passed."})], &[note("a")], &[done()]])).await.unwrap();
-    let kinds: Vec<_> = run.events().iter().map(|event| json!(event)["kind"].take()).collect();
+    let kind = |event: &Event| match event {
+        Event::System { .. } => "system",
+        Event::Prompt { .. } => "prompt",
+        Event::Reply { .. } => "reply",
+        Event::ToolCall(_) => "tool_call",
+        Event::ToolResult(_) => "tool_result",
+    };
+    let kinds: Vec<_> = run.events().iter().map(kind).collect();
     let expected = "system prompt reply prompt reply tool_call tool_result reply tool_call tool_result";
     assert_eq!(kinds, expected.split(' ').collect::<Vec<_>>());
     assert!(matches!(&run.events()[3], Event::Prompt { text } if text.starts_with("Continue.")));
@@ -159,12 +166,12 @@ async fn one_budget_covers_two_agents_that_share_only_plain_data() {
     generator.with(&script(&[&[note("a")], &[done()]])).await.unwrap();
     sleep(Duration::from_hours(1)).await;
 
-    let sent: Limits = serde_json::from_value(json!(generator.budget.remaining())).unwrap();
+    let sent = generator.budget.remaining();
     assert!(sent.wallclock <= Duration::from_hours(1));
     let checker = Run::within(Limits::default().min(sent));
     assert_eq!(checker.with(&endless()).await, Err(Spent::ModelCalls.into()));
 
-    generator.budget.add(serde_json::from_value(json!(checker.budget.spent())).unwrap());
+    generator.budget.add(checker.budget.spent());
     assert_eq!(generator.with(&endless()).await, Err(Spent::ModelCalls.into()));
     assert_eq!((generator.budget.spent().model_calls, checker.notes().len()), (5, 3));
 }

@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
-use preflight_model::{Conversation, Model, ModelError, Models, Script, Stop};
+use preflight_model::{Conversation, Model, ModelError, Script, Stop};
 use serde_json::json;
 
 use crate::{
@@ -17,8 +17,10 @@ async fn next(model: Box<dyn Model>) -> String {
 
 #[tokio::test]
 async fn each_derivation_starts_its_scripts_anew_and_its_reviews_go_on() {
-    let counting = || script(&[&[json!({"text": "1"})], &[json!({"text": "2"})]]);
-    let models = Models::scripted(counting(), counting());
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, lines(&[&[json!({"text": "1"})], &[json!({"text": "2"})]])).unwrap();
+    let path = file.path().display();
+    let models = load(&format!("--generator-script {path} --checker-script {path}"), &[]).unwrap().unwrap();
     assert_eq!([next(models.generator("a")).await, next(models.generator("b")).await], ["1", "1"]);
     let reviews =
         [next(models.checker("a")).await, next(models.checker("b")).await, next(models.clone().checker("a")).await];
