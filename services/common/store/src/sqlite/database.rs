@@ -5,7 +5,7 @@ use std::{cell::Cell, path::Path};
 use prost::Message;
 use rusqlite::{Connection, ErrorCode, Params, Transaction, TransactionBehavior, params};
 
-use super::{Options, schema};
+use super::schema;
 use crate::{Error, Page, Result, Retention, mirror::Mirror};
 
 pub(super) struct Database {
@@ -17,8 +17,8 @@ pub(super) struct Database {
 }
 
 impl Database {
-    pub(super) fn open(folder: &Path, Options { retention, serving }: Options) -> Result<Self> {
-        let (connection, mirror) = (schema::open(folder, serving)?, Mirror(folder.join("library")));
+    pub(super) fn open(folder: &Path, retention: Retention) -> Result<Self> {
+        let (connection, mirror) = (schema::open(folder)?, Mirror(folder.join("library")));
         Ok(Self { connection, mirror, retention, syncing: false.into() })
     }
 

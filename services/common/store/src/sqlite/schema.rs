@@ -7,6 +7,10 @@ use rusqlite::{Connection, TransactionBehavior, config::DbConfig};
 use crate::{Error, Result};
 
 const FILE: &str = "preflight.db";
+const LOG: &str = "preflight.db-wal";
+/// A longer write-ahead log is emptied by whoever opens the database next.
+const LONG_LOG_BYTES: u64 = 1 << 20;
+const LOCK_WAIT: Duration = Duration::from_secs(30);
 
 /// Each step takes the schema from the version that is its index to the next. Add steps; never edit one.
 const MIGRATIONS: &[&str] = &["
@@ -68,7 +72,7 @@ const MIGRATIONS: &[&str] = &["
     CREATE INDEX events_by_derivation ON events (derivation_id, position);
 "];
 
-pub(super) fn open(folder: &Path, serving: bool) -> Result<Connection> {
+pub(super) fn open(folder: &Path) -> Result<Connection> {
     // Processes take turns, because SQLite does not wait for a rival that is switching a new file to WAL.
     let turn = File::open(folder).map_err(Error::at(folder))?;
     turn.lock().map_err(Error::at(folder))?;
@@ -80,15 +84,27 @@ pub(super) fn open(folder: &Path, serving: bool) -> Result<Connection> {
         _ => {}
     }
     let mut connection = Connection::open(path)?;
-    connection.busy_timeout(Duration::from_secs(30))?;
+    connection.busy_timeout(LOCK_WAIT)?;
     // A command lives for milliseconds. A checkpoint as it ends would cost more than its work, and the next
     // command has to read whatever log is left, so the log is kept short instead.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-    connection.pragma_update(None, "wal_autocheckpoint", if serving { 4096 } else { 256 })?;
+    connection.pragma_update(None, "wal_autocheckpoint", 4096)?;
     connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY")?;
     connection.set_prepared_statement_cache_capacity(64);
     migrate(&mut connection, MIGRATIONS)?;
+    if folder.join(LOG).metadata().is_ok_and(|log| log.len() > LONG_LOG_BYTES) {
+        empty_log(&connection)?;
+    }
     Ok(connection)
+}
+
+/// SQLite starts its log afresh only at a write that follows a checkpoint, and forgets the checkpoint when the last
+/// process leaves. Commands that each write once would therefore lengthen it for ever.
+fn empty_log(connection: &Connection) -> Result<()> {
+    // A rival or a full disk must not hold up this command, and the next one tries again.
+    connection.busy_timeout(Duration::ZERO)?;
+    connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(())).ok();
+    Ok(connection.busy_timeout(LOCK_WAIT)?)
 }
 
 fn migrate(connection: &mut Connection, migrations: &[&str]) -> Result<()> {
@@ -109,6 +125,18 @@ fn migrate(connection: &mut Connection, migrations: &[&str]) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn commands_that_each_write_once_keep_the_log_short() {
+        let folder = tempfile::tempdir().unwrap();
+        for number in 0..60 {
+            let write = "INSERT INTO bulks VALUES (?, zeroblob(100000))";
+            open(folder.path()).unwrap().execute(write, [[number]]).unwrap();
+            let bytes = folder.path().join(LOG).metadata().unwrap().len();
+            assert!(bytes < 2 * LONG_LOG_BYTES, "{bytes} bytes after {number} commands");
+        }
+        assert_eq!(open(folder.path()).unwrap().query_row("SELECT count(*) FROM bulks", [], |row| row.get(0)), Ok(60));
+    }
 
     #[test]
     fn an_older_database_gets_the_steps_it_lacks_or_none_of_them() {

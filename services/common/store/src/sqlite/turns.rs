@@ -38,7 +38,7 @@ pub(super) struct Turns {
 
 impl Turns {
     pub(super) fn open(folder: &Path, options: Options) -> Result<Self> {
-        let main = Database::open(folder, options)?;
+        let main = Database::open(folder, options.retention)?;
         main.heal()?;
         Ok(Self { folder: folder.into(), options, main: main.into(), spare: None.into(), waiting: Mutex::default() })
     }
@@ -52,7 +52,7 @@ impl Turns {
             Ok(main) => work(&main),
             Err(_) => match &mut *lock(&turns.spare) {
                 Some(spare) => work(spare),
-                unopened => work(unopened.insert(Database::open(&turns.folder, turns.options)?)),
+                unopened => work(unopened.insert(Database::open(&turns.folder, turns.options.retention)?)),
             },
         });
         task.await.map_err(broken)?
