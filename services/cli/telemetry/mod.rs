@@ -7,7 +7,7 @@ use std::{env, net::SocketAddr, time::Duration};
 use clap::CommandFactory;
 use preflight_rpc::{
     metrics,
-    trace::{self, Lifespan, Role, Tracing},
+    trace::{self, Lifespan, Tracing},
 };
 use tokio::{net::TcpListener, runtime::Runtime};
 use tracing::{level_filters::LevelFilter, span::EnteredSpan};
@@ -65,7 +65,7 @@ impl Telemetry {
     pub fn of_command() -> Result<Self> {
         let telemetry = Self::start(Lifespan::Command, "preflight=warn", LogFormat::Text)?;
         let span = tracing::info_span!("command", otel.name = command_name());
-        trace::adopt(&span, Role::Cli, &env::var("TRACEPARENT").unwrap_or_default());
+        trace::adopt_command(&span, &env::var("TRACEPARENT").unwrap_or_default());
         Ok(Self { command: Some(span.entered()), ..telemetry })
     }
 

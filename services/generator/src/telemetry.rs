@@ -2,9 +2,10 @@
 
 use preflight_proto::v1::{Blame, Derivation, Level, Outcome, State};
 use preflight_rpc::{
+    access::Role,
     convert,
     metrics::{Counter, Histogram},
-    trace::{self, Role},
+    trace,
 };
 use tracing::Span;
 

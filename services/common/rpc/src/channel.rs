@@ -7,9 +7,9 @@ use preflight_proto::v1::{
     library_service_client::LibraryServiceClient,
 };
 use tonic::Status;
-use tower::{Service, ServiceBuilder, ServiceExt, util::BoxCloneSyncService};
+use tower::{Service, util::BoxCloneSyncService};
 
-use crate::{MAX_MESSAGE_BYTES, Reply, Request, Response, deadline::Deadline, retry::Retry, trace};
+use crate::{MAX_MESSAGE_BYTES, Reply, Request, Response, deadline, retry::Retry, trace};
 
 /// A client of the generator.
 pub type GeneratorClient = GeneratorServiceClient<Channel>;
@@ -22,13 +22,11 @@ pub(crate) type Transport = BoxCloneSyncService<Request, Response, Status>;
 
 /// A way to services, in this process or over the network, with deadlines, retries and trace propagation.
 #[derive(Clone, Debug)]
-pub struct Channel(Transport);
+pub struct Channel(Retry);
 
 impl Channel {
     pub(crate) fn over(transport: Transport) -> Self {
-        // The deadline is outside the retries, so that it bounds all of them together.
-        let layers = ServiceBuilder::new().map_request(trace::inject).layer_fn(Deadline).layer_fn(Retry::new);
-        Self(Transport::new(layers.service(transport)))
+        Self(Retry::new(transport))
     }
 
     /// A client of the generator at the other end.
@@ -58,6 +56,7 @@ impl Service<Request> for Channel {
     }
 
     fn call(&mut self, request: Request) -> Reply {
-        Box::pin(self.0.clone().oneshot(request))
+        // The deadline is outside the retries, so that it bounds all of them together.
+        deadline::bound(trace::inject(request), |request| self.0.call(request))
     }
 }

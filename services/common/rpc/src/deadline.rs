@@ -1,52 +1,35 @@
 //! Bounds the wait for a reply. For a stream, that is the wait until it opens.
 
-use std::{
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::time::Duration;
 
 use http::HeaderValue;
 use tonic::Status;
-use tower::Service;
 
-use crate::{Reply, Request, Response, retry};
+use crate::{Reply, Request, retry};
 
 const HEADER: &str = "grpc-timeout";
 const USUAL: Duration = Duration::from_mins(1);
 /// Cancelling waits for pods to go.
 const CANCELLING: Duration = Duration::from_mins(10);
 
-#[derive(Clone)]
-pub(crate) struct Deadline<S>(pub S);
-
-impl<S: Service<Request, Response = Response, Error = Status, Future = Reply>> Service<Request> for Deadline<S> {
-    type Response = Response;
-    type Error = Status;
-    type Future = Reply;
-
-    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Status>> {
-        self.0.poll_ready(context)
+pub(crate) fn bound(mut request: Request, send: impl FnOnce(Request) -> Reply) -> Reply {
+    let Some(limit) = request.headers().get(HEADER).and_then(parse).or_else(|| default_for(&request)) else {
+        return send(request);
+    };
+    if let Ok(value) = HeaderValue::try_from(format!("{}S", limit.as_secs())) {
+        request.headers_mut().entry(HEADER).or_insert(value);
     }
-
-    fn call(&mut self, mut request: Request) -> Reply {
-        let Some(limit) = request.headers().get(HEADER).and_then(parse).or_else(|| default_for(&request)) else {
-            return self.0.call(request);
-        };
-        if let Ok(value) = HeaderValue::try_from(format!("{}S", limit.as_secs())) {
-            request.headers_mut().entry(HEADER).or_insert(value);
+    let uri = request.uri().clone();
+    let expiry = tokio::time::sleep(limit);
+    let reply = send(request);
+    Box::pin(async move {
+        // Expiry goes first, because tonic's own timer, due at the same instant, reports CANCELLED.
+        tokio::select! {
+            biased;
+            () = expiry => Err(Status::deadline_exceeded(format!("no answer to {} in {limit:?}", uri.path()))),
+            reply = reply => reply,
         }
-        let uri = request.uri().clone();
-        let expiry = tokio::time::sleep(limit);
-        let reply = self.0.call(request);
-        Box::pin(async move {
-            // Expiry goes first, because tonic's own timer, due at the same instant, reports CANCELLED.
-            tokio::select! {
-                biased;
-                () = expiry => Err(Status::deadline_exceeded(format!("no answer to {} in {limit:?}", uri.path()))),
-                reply = reply => reply,
-            }
-        })
-    }
+    })
 }
 
 /// A call that is not safe to repeat may be long work, such as `Derive`, and only its caller knows how long.

@@ -13,8 +13,9 @@ use tracing::{Instrument, Span, field::Empty};
 
 use crate::{
     Reply, Request,
+    access::Role,
     metrics::{Counter, Histogram},
-    trace::{self, Role},
+    trace,
 };
 
 static CALLS: Counter<3> = Counter::new("rpc_calls", "Calls served", ["role", "method", "code"]);
@@ -58,6 +59,16 @@ pub(crate) fn call(request: Request, answer: impl FnOnce(Request) -> Reply) -> R
     })
 }
 
+fn role_serving(service: &str) -> Option<Role> {
+    match service.strip_prefix("preflight.v1.")? {
+        "GeneratorService" => Some(Role::Generator),
+        "CheckerService" => Some(Role::Checker),
+        "SandboxService" => Some(Role::SandboxExecutor),
+        "LibraryService" => Some(Role::Library),
+        _ => None,
+    }
+}
+
 fn code_in(headers: &HeaderMap) -> Option<Code> {
     headers.get(Status::GRPC_STATUS).map(|code| Code::from_bytes(code.as_bytes()))
 }
@@ -75,7 +86,7 @@ impl Call {
     fn begin(request: &Request) -> Option<Self> {
         let name = &preflight_proto::METHODS.iter().find(|path| **path == request.uri().path())?[1..];
         let (service, method) = name.split_once('/')?;
-        let role = Role::serving(service)?;
+        let role = role_serving(service)?;
         // Services also call each other to renew leases and look for work, and that begins no trace.
         let is_work = role == Role::Generator || matches!(method, "Check" | "OpenSandbox");
         let span = if is_work || request.headers().contains_key(trace::TRACEPARENT) {

@@ -1,17 +1,13 @@
 //! Sends a call again when the service was unavailable, if that is safe and the budget allows.
 
-use std::{
-    sync::Arc,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use http_body_util::{BodyExt, Full};
 use tonic::{Code, Status, body::Body};
 use tonic_types::StatusExt;
 use tower::{
-    Service, ServiceExt,
+    ServiceExt,
     retry::budget::{Budget, TpsBudget},
 };
 
@@ -38,7 +34,7 @@ pub(crate) fn is_safe(request: &Request) -> bool {
     preflight_proto::REPEATABLE.contains(&request.uri().path()) || request.extensions().get::<Repeatable>().is_some()
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Retry {
     transport: Transport,
     budget: Arc<TpsBudget>,
@@ -48,6 +44,14 @@ impl Retry {
     pub(crate) fn new(transport: Transport) -> Self {
         // Five retries a second, and one more for every five calls, so that an outage is not multiplied.
         Self { transport, budget: Arc::new(TpsBudget::new(Duration::from_secs(10), 5, 0.2)) }
+    }
+
+    pub(crate) fn call(&self, request: Request) -> Reply {
+        if is_safe(&request) {
+            Box::pin(self.clone().send(request))
+        } else {
+            Box::pin(self.transport.clone().oneshot(request))
+        }
     }
 
     async fn send(self, request: Request) -> Result<Response, Status> {
@@ -67,24 +71,6 @@ impl Retry {
             let Some(pause) = pauses.next().filter(|_| self.budget.withdraw()) else { return reply };
             let hint = status.get_details_retry_info().and_then(|info| info.retry_delay);
             tokio::time::sleep(hint.map_or(pause, |hint| hint.min(LONGEST_PAUSE).max(pause))).await;
-        }
-    }
-}
-
-impl Service<Request> for Retry {
-    type Response = Response;
-    type Error = Status;
-    type Future = Reply;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Status>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, request: Request) -> Reply {
-        if is_safe(&request) {
-            Box::pin(self.clone().send(request))
-        } else {
-            Box::pin(self.transport.clone().oneshot(request))
         }
     }
 }

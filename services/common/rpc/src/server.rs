@@ -97,9 +97,9 @@ fn listen(address: SocketAddr) -> Result<(TcpIncoming, SocketAddr), ServerError>
 
 impl Server {
     /// Binds. With an identity, the port speaks only TLS.
-    pub fn bind(address: SocketAddr, guard: impl Into<Guard>, identity: Option<Identity>) -> Result<Self, ServerError> {
+    pub fn bind(address: SocketAddr, guard: Guard, identity: Option<Identity>) -> Result<Self, ServerError> {
         let (incoming, address) = listen(address)?;
-        Ok(Self { incoming, address, guard: guard.into(), identity, health: Health::default(), probes: None })
+        Ok(Self { incoming, address, guard, identity, health: Health::default(), probes: None })
     }
 
     /// Also offers health alone, unencrypted, since a kubelet's gRPC probe cannot speak TLS. Returns where.

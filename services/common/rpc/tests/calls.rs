@@ -10,7 +10,9 @@ use std::{
 use futures::future::{BoxFuture, join_all, pending};
 use opentelemetry::trace::TraceContextExt;
 use preflight_proto::v1::{DeriveRequest, GetDerivationRequest};
-use preflight_rpc::{Authority, Channel, Credentials, Identity, Server, Services, Token, repeatable, status};
+use preflight_rpc::{
+    Authority, Channel, Credentials, Identity, Server, Services, Token, access::Guard, repeatable, status,
+};
 use tonic::{Code, Status, body::Body, server::NamedService};
 use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
 use tracing::{Instrument, Span};
@@ -68,7 +70,8 @@ fn connect(url: &str, token: &str) -> Channel {
 }
 
 fn serve(services: Services) -> String {
-    let server = Server::bind(([127, 0, 0, 1], 0).into(), Token::parse("secret\r\n").unwrap(), None).unwrap();
+    let guard = Guard::shared(Token::parse("secret\r\n").unwrap(), &[]);
+    let server = Server::bind(([127, 0, 0, 1], 0).into(), guard, None).unwrap();
     let url = server.address().to_string();
     tokio::spawn(server.serve(services, pending()));
     url
@@ -156,7 +159,8 @@ async fn both_ends_follow_their_files_when_tokens_and_certificates_are_replaced(
     };
     replace("first".to_owned());
     let identity = Some(Identity::read(&chain, &key).unwrap());
-    let server = Server::bind(([127, 0, 0, 1], 0).into(), Token::read(&token).unwrap(), identity).unwrap();
+    let guard = Guard::shared(Token::read(&token).unwrap(), &[]);
+    let server = Server::bind(([127, 0, 0, 1], 0).into(), guard, identity).unwrap();
     let address = server.address();
     tokio::spawn(server.serve(Answering::with(Some(Code::NotFound)).1, pending()));
     let _stalled = tokio::net::TcpStream::connect(address).await.unwrap();

@@ -44,12 +44,6 @@ enum Caller {
     Outside(Grant),
 }
 
-impl From<Token> for Guard {
-    fn from(token: Token) -> Self {
-        Self::shared(token, &[])
-    }
-}
-
 impl Guard {
     /// Wants one token of everyone. `here` are the roles of this process.
     pub fn shared(token: Token, here: &[Role]) -> Self {

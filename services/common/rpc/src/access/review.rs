@@ -13,10 +13,10 @@ use std::{
 use k8s_openapi::api::authentication::v1::UserInfo;
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
-use tonic::{Code, Status};
-use tonic_types::{ErrorDetails, StatusExt};
+use tonic::Status;
 
 use super::{Right, memo::Memo};
+use crate::status;
 
 /// How long an answer holds, and so how long a right outlives its removal.
 const FRESH: Duration = Duration::from_secs(10);
@@ -145,8 +145,7 @@ impl Ration {
 }
 
 fn exhausted() -> Status {
-    let message = "too many wrong tokens have come from this address; try again shortly";
-    Status::with_error_details(Code::ResourceExhausted, message, ErrorDetails::with_retry_info(Some(FRESH)))
+    status::overloaded("too many wrong tokens have come from this address; try again shortly".to_owned(), FRESH)
 }
 
 #[cfg(test)]
@@ -155,6 +154,7 @@ mod tests {
 
     use futures::future::join_all;
     use tokio::time::{advance, sleep};
+    use tonic::Code;
 
     use super::*;
     use crate::access::table::DERIVE;

@@ -23,7 +23,7 @@ use opentelemetry_sdk::{
 use tokio::runtime::{Builder, Runtime};
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
-use super::Role;
+use super::Worker;
 use crate::{is_local, metrics::Counter, status::root_cause};
 
 /// How long a process that is ending waits for its collector, unless the exporter's timeout is set.
@@ -87,8 +87,7 @@ fn is_wanted() -> Result<bool, SettingError> {
 }
 
 pub(super) struct Export {
-    /// In the order of [`Role::ALL`].
-    pub providers: Vec<SdkTracerProvider>,
+    pub providers: Vec<(Worker, SdkTracerProvider)>,
     last_wait: Duration,
     runtime: Runtime,
 }
@@ -103,20 +102,21 @@ impl Export {
         let runtime = Builder::new_multi_thread().worker_threads(1).thread_name("traces").enable_all().build();
         let runtime = runtime.map_err(SettingError::Thread)?;
         let _entered = runtime.enter();
-        let exporters = Role::ALL.iter().map(|_| link.exporter(lifespan)).collect::<Result<Vec<_>, _>>()?;
+        let exporters = Worker::all().map(|_| link.exporter(lifespan)).collect::<Result<Vec<_>, _>>()?;
         let failing = Arc::<AtomicBool>::default();
-        let provider = |(role, exporter)| {
+        let provider = |(worker, exporter)| {
             let processor = BatchSpanProcessor::builder(Watched { exporter, failing: Arc::clone(&failing) }, Tokio);
-            SdkTracerProvider::builder().with_resource(resource(role)).with_span_processor(processor.build()).build()
+            let provider = SdkTracerProvider::builder().with_resource(resource(worker));
+            (worker, provider.with_span_processor(processor.build()).build())
         };
-        let providers = Role::ALL.into_iter().zip(exporters).map(provider).collect();
+        let providers = Worker::all().zip(exporters).map(provider).collect();
         Ok(Some(Self { providers, last_wait: timeout.unwrap_or(LAST_WAIT), runtime }))
     }
 
     pub(super) fn finish(self) {
         let (until, (done, ended)) = (Instant::now() + self.last_wait, mpsc::channel());
         // Shutting down blocks for as long as the collector takes, whatever limit it is given.
-        for provider in self.providers {
+        for (_, provider) in self.providers {
             let done = done.clone();
             thread::spawn(move || done.send(provider.shutdown()).ok());
         }
@@ -131,7 +131,7 @@ impl Export {
 }
 
 /// `OTEL_SERVICE_NAME` stands in for `preflight`, so that roles stay apart.
-fn resource(role: Role) -> Resource {
+fn resource(worker: Worker) -> Resource {
     let given = Resource::builder_empty().with_detector(Box::new(EnvResourceDetector::new())).build();
     let family = variable("OTEL_SERVICE_NAME").or_else(|| Some(given.get(&"service.name".into())?.to_string()));
     Resource::builder_empty()
@@ -139,7 +139,7 @@ fn resource(role: Role) -> Resource {
         .with_attributes(variable("HOSTNAME").map(|name| KeyValue::new("host.name", name)))
         .with_detector(Box::new(TelemetryResourceDetector))
         .with_detector(Box::new(EnvResourceDetector::new()))
-        .with_service_name(format!("{}-{}", family.as_deref().unwrap_or("preflight"), role.name()))
+        .with_service_name(format!("{}-{}", family.as_deref().unwrap_or("preflight"), worker.name()))
         .build()
 }
 

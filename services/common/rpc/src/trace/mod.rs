@@ -7,6 +7,7 @@ mod tracer;
 
 use std::{collections::HashMap, time::SystemTime};
 
+use clap::ValueEnum;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use opentelemetry::{
     Context, KeyValue,
@@ -22,46 +23,28 @@ pub use self::{
     export::{Lifespan, SettingError},
     tracer::Tracing,
 };
-use crate::Request;
+use crate::{Request, access::Role};
 
 pub(crate) const TRACEPARENT: &str = "traceparent";
 const TRACESTATE: &str = "tracestate";
 
 /// Whose work a span is. Each has its own `service.name`, also where several share a process.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[allow(missing_docs, reason = "the services of the architecture")]
-pub enum Role {
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Worker {
     /// A command other than `serve`.
-    Cli,
-    Generator,
-    Checker,
-    SandboxExecutor,
-    Library,
-    Controller,
+    Command,
+    Service(Role),
 }
 
-impl Role {
-    const ALL: [Self; 6] =
-        [Self::Cli, Self::Generator, Self::Checker, Self::SandboxExecutor, Self::Library, Self::Controller];
-
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Cli => "cli",
-            Self::Generator => "generator",
-            Self::Checker => "checker",
-            Self::SandboxExecutor => "sandbox-executor",
-            Self::Library => "library",
-            Self::Controller => "controller",
-        }
+impl Worker {
+    fn all() -> impl Iterator<Item = Self> {
+        Role::value_variants().iter().copied().map(Self::Service).chain([Self::Command])
     }
 
-    pub(crate) fn serving(service: &str) -> Option<Self> {
-        match service.strip_prefix("preflight.v1.")? {
-            "GeneratorService" => Some(Self::Generator),
-            "CheckerService" => Some(Self::Checker),
-            "SandboxService" => Some(Self::SandboxExecutor),
-            "LibraryService" => Some(Self::Library),
-            _ => None,
+    fn name(self) -> &'static str {
+        match self {
+            Self::Command => "cli",
+            Self::Service(role) => role.name(),
         }
     }
 }
@@ -83,21 +66,26 @@ pub fn ids() -> Option<(String, String)> {
 /// Makes a span that has not been entered, and all below it, the work of `role` within `traceparent`. If that is empty
 /// or malformed, the span begins a trace.
 pub fn adopt(span: &Span, role: Role, traceparent: &str) {
-    set_parent(span, role, |name| (name == TRACEPARENT).then_some(traceparent));
+    set_parent(span, Worker::Service(role), |name| (name == TRACEPARENT).then_some(traceparent));
+}
+
+/// As [`adopt`], for the span of a command other than `serve`.
+pub fn adopt_command(span: &Span, traceparent: &str) {
+    set_parent(span, Worker::Command, |name| (name == TRACEPARENT).then_some(traceparent));
 }
 
 pub(crate) fn adopt_call(span: &Span, role: Role, headers: &HeaderMap) {
-    set_parent(span, role, |name| headers.get(name)?.to_str().ok());
+    set_parent(span, Worker::Service(role), |name| headers.get(name)?.to_str().ok());
 }
 
-fn set_parent<'a>(span: &Span, role: Role, field: impl Fn(&str) -> Option<&'a str>) {
+fn set_parent<'a>(span: &Span, worker: Worker, field: impl Fn(&str) -> Option<&'a str>) {
     if span.is_disabled() {
         return;
     }
     let named = [TRACEPARENT, TRACESTATE].map(|name| Some((name.to_owned(), field(name)?.to_owned())));
     let fields: HashMap<_, _> = named.into_iter().flatten().collect();
     let parent = TraceContextPropagator::new().extract_with_context(&Context::new(), &fields);
-    span.set_parent(parent.with_value(role)).ok();
+    span.set_parent(parent.with_value(worker)).ok();
 }
 
 /// Adds attributes to the current span, less those that are empty.

@@ -1,6 +1,6 @@
 //! One tracer for the process, which hands each span to its role's provider.
 
-use std::sync::OnceLock;
+use std::{collections::HashMap, sync::OnceLock};
 
 use opentelemetry::{
     Context,
@@ -10,7 +10,8 @@ use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider, Span};
 use tracing::Subscriber;
 use tracing_subscriber::{Layer, filter::filter_fn, registry::LookupSpan};
 
-use super::{Lifespan, Role, SettingError, export::Export};
+use super::{Lifespan, SettingError, Worker, export::Export};
+use crate::access::Role;
 
 static INSTALLED: OnceLock<ByRole> = OnceLock::new();
 
@@ -28,14 +29,15 @@ impl Tracing {
     /// Sends spans where the `OTEL_*` variables say, if they name a place.
     pub fn from_environment(lifespan: Lifespan) -> Result<Option<Self>, SettingError> {
         let Some(export) = Export::start(lifespan)? else { return Ok(None) };
-        let tracers = export.providers.iter().map(|provider| provider.tracer("preflight")).collect();
+        let tracers =
+            export.providers.iter().map(|(worker, provider)| (*worker, provider.tracer("preflight"))).collect();
         Ok(Some(Self { tracer: ByRole(tracers), export: Some(export) }))
     }
 
     /// Gives spans their ids, for logs and for the services that are called, and keeps none.
     pub fn unexported() -> Self {
         let tracer = SdkTracerProvider::builder().build().tracer("preflight");
-        Self { tracer: ByRole(vec![tracer; Role::ALL.len()]), export: None }
+        Self { tracer: ByRole(Worker::all().map(|worker| (worker, tracer.clone())).collect()), export: None }
     }
 
     /// It takes our own spans, and no log lines: those may quote a workload.
@@ -57,16 +59,15 @@ impl Tracing {
     }
 }
 
-/// In the order of [`Role::ALL`].
 #[derive(Clone)]
-pub(super) struct ByRole(Vec<SdkTracer>);
+pub(super) struct ByRole(HashMap<Worker, SdkTracer>);
 
 impl Tracer for ByRole {
     type Span = Span;
 
     fn build_with_context(&self, builder: SpanBuilder, parent: &Context) -> Span {
         // The controller alone works without having been called.
-        let role = parent.get::<Role>().copied().unwrap_or(Role::Controller);
-        self.0[role as usize].build_with_context(builder, parent)
+        let worker = parent.get().unwrap_or(&Worker::Service(Role::Controller));
+        self.0[worker].build_with_context(builder, parent)
     }
 }
