@@ -108,16 +108,16 @@ pub fn parse_file<T>(path: &Path, parse: impl FnOnce(&str) -> std::result::Resul
 
 /// As [`read`], but it may be empty, and a failure does not name it.
 pub fn text(path: &Path) -> Result<String> {
-    let bytes = if is_stdin(path) { capped(io::stdin()) } else { File::open(path).and_then(capped) };
-    Ok(yaml::decode(&bytes.map_err(Failure::usage)?)?)
+    let bytes = bytes(path, yaml::MAX_BYTES)?
+        .ok_or_else(|| Failure::usage(format!("it is larger than the limit of {} MiB", yaml::MAX_BYTES >> 20)))?;
+    Ok(yaml::decode(&bytes)?)
 }
 
-/// Reads no more than it takes to know that the input is too long.
-fn capped(reader: impl Read) -> io::Result<Vec<u8>> {
+/// `None` if there are more than `most`. Reads no more than it takes to know that.
+pub fn bytes(path: &Path, most: usize) -> Result<Option<Vec<u8>>> {
+    let source: Box<dyn Read> =
+        if is_stdin(path) { Box::new(io::stdin()) } else { Box::new(File::open(path).map_err(Failure::usage)?) };
     let mut bytes = Vec::new();
-    reader.take(yaml::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    if bytes.len() > yaml::MAX_BYTES {
-        return Err(io::Error::other(format!("it is larger than the limit of {} MiB", yaml::MAX_BYTES >> 20)));
-    }
-    Ok(bytes)
+    let length = source.take(most as u64 + 1).read_to_end(&mut bytes).map_err(Failure::usage)?;
+    Ok((length <= most).then_some(bytes))
 }

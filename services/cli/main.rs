@@ -11,13 +11,10 @@ mod html;
 mod input;
 mod installation;
 mod invocation;
-mod judge;
 mod junit;
 mod replicas;
-mod sandbox;
 mod signals;
 mod store;
-mod sync;
 mod telemetry;
 mod terminal;
 mod token;
@@ -29,7 +26,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime;
 
 use crate::{
-    commands::{certificates, completion, derivations, derive, doctor, library, lookup, serve},
+    commands::{certificates, completion, derivations, derive, doctor, judge, library, lookup, sandbox, serve},
     failure::{Failure, Result},
     flags::{Format, Globals},
     telemetry::Telemetry,
@@ -134,7 +131,7 @@ fn run(Cli { command, globals }: &Cli) -> Result {
         Command::Library(command) => runtime.block_on(library::run(command, globals)),
         Command::Derivations(command) => runtime.block_on(derivations::run(command, globals)),
         Command::Serve(args) => runtime.block_on(serve::run(args, globals)),
-        Command::Judge(args) => Ok(judge::run(args)),
+        Command::Judge(args) => judge::run(args, globals),
         Command::Sandbox(args) => runtime.block_on(sandbox::run(args, globals)),
         Command::Doctor(args) => runtime.block_on(doctor::run(args, globals)),
         Command::Certificates(args) => runtime.block_on(certificates::run(args, globals)),

@@ -6,11 +6,10 @@ use preflight_proto::v1::{
     DeleteEntryRequest, GetEntryRequest, ListEntriesRequest, ListEntriesResponse, get_entry_request::Key,
 };
 
-use super::{gaps, learned, transfer};
+use super::{gaps, learned, sync, transfer};
 use crate::{
     failure::Result,
     flags::{Format, Globals},
-    sync,
     terminal::{self, listing},
     wiring,
 };

@@ -6,16 +6,19 @@ pub mod derivations;
 pub mod derive;
 pub mod doctor;
 mod gaps;
+pub mod judge;
 mod learned;
 pub mod library;
 pub mod lookup;
+pub mod sandbox;
 pub mod serve;
+mod sync;
 mod transfer;
 
 use tonic::Status;
 
 /// Gathers pages, given as items and the next token, until there are `limit` items. Also returns the token left over.
-pub async fn gather<T>(
+async fn gather<T>(
     limit: Option<u32>,
     mut page: impl AsyncFnMut(i32, String) -> Result<(Vec<T>, String), Status>,
 ) -> Result<(Vec<T>, String), Status> {

@@ -1,12 +1,13 @@
 //! Each change: the source's value beside the preflight's, with its reason.
 
-use std::collections::HashMap;
-
 use maud::{Markup, html};
 use preflight_proto::v1::{Change, Derivation};
 
 use super::{NAME, SENTENCE, left_out, quote};
-use crate::terminal::{report::short_path, words};
+use crate::terminal::{
+    report::{by_reason, short_path},
+    words,
+};
 
 const SHOWN: usize = 200;
 
@@ -43,15 +44,4 @@ fn row(change: &Change) -> Markup {
             span { @if !change.to.is_empty() { ins { (quote(&change.to, NAME)) } } }
         }
     }
-}
-
-/// In the order in which each reason first comes.
-fn by_reason(changes: &[Change]) -> Vec<Vec<&Change>> {
-    let (mut places, mut groups) = (HashMap::new(), Vec::<Vec<_>>::new());
-    for change in changes {
-        let place = *places.entry(&change.reason).or_insert(groups.len());
-        groups.resize_with(groups.len().max(place + 1), Vec::new);
-        groups[place].push(change);
-    }
-    groups
 }

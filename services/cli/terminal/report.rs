@@ -1,6 +1,6 @@
 //! A derivation for a person: what was made, and then, last on the screen, the verdict and what to do.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use console::Style;
 use preflight_proto::v1::{Blame, Change, Derivation, Finding, Level, Outcome, State, Verdict};
@@ -78,11 +78,21 @@ pub(super) fn changes(page: &mut Page, changes: &[Change], detail: Detail) {
         }
         return;
     }
-    let mut reasons = HashSet::new();
-    for reason in changes.iter().map(|change| &change.reason).filter(|reason| reasons.insert(*reason)) {
-        page.text(2, &Style::new(), reason);
-        changes.iter().filter(|change| change.reason == *reason).for_each(|change| change_in_brief(page, change));
+    for group in by_reason(changes) {
+        page.text(2, &Style::new(), &group[0].reason);
+        group.into_iter().for_each(|change| change_in_brief(page, change));
     }
+}
+
+/// In the order in which each reason first comes.
+pub fn by_reason(changes: &[Change]) -> Vec<Vec<&Change>> {
+    let (mut places, mut groups) = (HashMap::new(), Vec::<Vec<_>>::new());
+    for change in changes {
+        let place = *places.entry(&change.reason).or_insert(groups.len());
+        groups.resize_with(groups.len().max(place + 1), Vec::new);
+        groups[place].push(change);
+    }
+    groups
 }
 
 /// A path less the part that all of a pod's fields share.

@@ -1,11 +1,6 @@
 //! `preflight judge`: the verdict on a run's saved observations, with no cluster.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    path::{Path, PathBuf},
-    process::ExitCode,
-};
+use std::path::{Path, PathBuf};
 
 use preflight_checker::verdict_with_hosts;
 use preflight_judge::Saved;
@@ -13,13 +8,13 @@ use preflight_proto::v1::{Derivation, Level, State};
 
 use crate::{
     failure::{self, Failure, Result},
-    flags::Format,
+    flags::Globals,
     input,
     terminal::{self, report::Detail},
 };
 
 /// Several times what the largest slice leaves.
-const MAX_BYTES: u64 = 256 << 20;
+const MAX_BYTES: usize = 256 << 20;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -30,15 +25,9 @@ Example:
 pub struct Args {
     /// A run's saved observations, or - for standard input
     file: PathBuf,
-    #[arg(from_global)]
-    output: Format,
 }
 
-pub fn run(args: &Args) -> ExitCode {
-    judge(args).unwrap_or_else(Failure::report)
-}
-
-fn judge(Args { file, output }: &Args) -> Result {
+pub fn run(Args { file }: &Args, globals: &Globals) -> Result {
     let saved = read(file).map_err(|failure| failure.concerning(input::title(file)))?;
     let derivation = Derivation {
         state: State::Succeeded.into(),
@@ -47,17 +36,13 @@ fn judge(Args { file, output }: &Args) -> Result {
         verdict: Some(verdict_with_hosts(&saved.verdict(), &saved.observations, &saved.expectation)),
         ..Derivation::default()
     };
-    terminal::print_derivation(&derivation, *output, Detail::Everything)?;
+    terminal::print_derivation(&derivation, globals.output, Detail::Everything)?;
     Ok(failure::exit_code(&derivation))
 }
 
 fn read(path: &Path) -> Result<Saved> {
-    let source: Box<dyn Read> =
-        if input::is_stdin(path) { Box::new(io::stdin()) } else { Box::new(File::open(path).map_err(Failure::usage)?) };
-    let mut bytes = Vec::new();
-    if source.take(MAX_BYTES + 1).read_to_end(&mut bytes).map_err(Failure::usage)? as u64 > MAX_BYTES {
-        return Err(Failure::usage(format!("it is larger than {} MiB", MAX_BYTES >> 20)));
-    }
+    let bytes = input::bytes(path, MAX_BYTES)?
+        .ok_or_else(|| Failure::usage(format!("it is larger than {} MiB", MAX_BYTES >> 20)))?;
     let saved: Saved = serde_json::from_slice(&bytes)
         .map_err(|error| Failure::usage(format!("these are not a run's saved observations: {error}")))?;
     if saved.format != Saved::FORMAT {
