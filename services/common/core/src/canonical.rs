@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{json::Json, pod};
+use crate::{json::Json, pod, quantity};
 
 /// Leaves out what the API server would fill in or drop, and writes quantities alike.
 pub(crate) fn respell(workload: &mut Value) {
@@ -79,22 +79,7 @@ fn container(container: &mut Value) {
 }
 
 fn quantity(amount: &mut Value) {
-    let text = amount.as_str().map_or_else(|| amount.to_string(), str::to_owned);
-    *amount = thousandths(&text).map_or(text, |count| format!("{count}m")).into();
-}
-
-/// `None` for a spelling that is rare or not exact, which then counts as written.
-fn thousandths(text: &str) -> Option<u128> {
-    let (number, suffix) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
-    let power = |prefixes: [&str; 6]| prefixes.iter().position(|it| *it == suffix).map(|index| index as u32);
-    let unit = match (power(["m", "", "k", "M", "G", "T"]), power(["", "Ki", "Mi", "Gi", "Ti", "Pi"])) {
-        (Some(decimal), _) => 1000u128.pow(decimal),
-        (None, binary) => 1000 * 1024u128.pow(binary?),
-    };
-    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    let scaled = format!("{whole}{fraction}").parse::<u128>().ok()?.checked_mul(unit)?;
-    let divisor = 10u128.checked_pow(fraction.len().try_into().ok()?)?;
-    scaled.is_multiple_of(divisor).then_some(scaled / divisor)
+    *amount = quantity::canonical(amount).into();
 }
 
 #[test]

@@ -19,6 +19,7 @@ mod memo;
 mod pod;
 mod policy;
 mod preflight;
+pub mod quantity;
 pub mod recipe;
 mod rules;
 pub mod settings;
