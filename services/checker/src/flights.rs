@@ -10,7 +10,7 @@ use std::{
 };
 
 use preflight_proto::v1::{self, CheckResult, FlightReport, FlightStage, Lease, Progress, SaveFlightRequest};
-use preflight_rpc::{LibraryClient, convert, status, trace};
+use preflight_rpc::{LibraryClient, convert, lease, status, trace};
 use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep, sleep_until, timeout},
@@ -185,8 +185,7 @@ impl Flight {
         };
         let request = SaveFlightRequest { name: self.name.clone(), lease: Some(lease(&self.holder, duration)), report };
         let (sent, mut library) = (Instant::now(), self.library.clone());
-        let answer = timeout(limit, library.save_flight(request)).await;
-        let answer = answer.unwrap_or_else(|_| Err(Status::unavailable("the library did not answer in time")));
+        let answer = lease::within(limit, library.save_flight(request)).await;
         let mut own = self.own();
         let stored = answer.inspect_err(|_| own.was_cut_off = true)?.into_inner().flight.unwrap_or_default();
         if stored.holder == self.holder {
@@ -205,14 +204,13 @@ impl Flight {
     }
 
     async fn renew_until_superseded(&self) {
-        let mut limit = self.lease / 2;
+        let mut failed = false;
         while !self.superseded.is_cancelled() {
             // Many flights may be waiting for chips, and those have little to tell.
             let waiting = self.own().report.stage() == FlightStage::Unspecified;
             timeout(self.lease / if waiting { 4 } else { 10 }, self.news.notified()).await.ok();
-            let saved = self.save(self.lease, limit).await;
-            // One library may have frozen, and the next answer at once. If that is slow too, they all are.
-            limit = if saved.is_ok() { self.lease / 2 } else { self.lease * 2 };
+            let saved = self.save(self.lease, lease::renewal_limit(self.lease, failed)).await;
+            failed = saved.is_err();
             let Err(status) = saved else { continue };
             tracing::debug!("cannot renew the lease of {}: {}", self.name, status.message());
             // The run is still followed, but its riders may find a checker that can reach the library.

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use backon::Retryable;
 use preflight_proto::v1::{Derivation, Lease, OpenDerivationRequest, Record, SaveDerivationRequest, State, Work};
-use preflight_rpc::{convert, ending, status, trace};
+use preflight_rpc::{convert, ending, lease, status, trace};
 use tokio::{
     sync::{OwnedSemaphorePermit, watch},
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep},
 };
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
@@ -87,8 +87,7 @@ impl Tenure {
 
     async fn save(&self, derivation: Derivation, lease: Lease, limit: Duration) -> Result<Record, Status> {
         let request = SaveDerivationRequest { derivation: Some(derivation), lease: Some(lease) };
-        let saved = timeout(limit, self.generator.library.clone().save_derivation(request)).await;
-        let saved = saved.map_err(|_| Status::unavailable("the library did not answer in time"))?;
+        let saved = lease::within(limit, self.generator.library.clone().save_derivation(request)).await;
         Ok(saved?.into_inner().record.unwrap_or_default())
     }
 
@@ -208,16 +207,15 @@ impl Tenure {
 
     async fn renew_until_lost(&self) -> Record {
         let (config, mut shown, mut renewed) = (&self.generator.config, self.updates.subscribe(), Instant::now());
-        let mut limit = config.lease / 2;
+        let mut failed = false;
         loop {
             sleep(config.heartbeat()).await;
             if !shown.has_changed().unwrap_or_default() && renewed.elapsed() < config.lease / 5 {
                 continue;
             }
             let derivation = shown.borrow_and_update().clone();
-            let saved = self.save(derivation, self.lease.clone(), limit).await;
-            // One library may have frozen, and the next answer at once. If that is slow too, they all are.
-            limit = if saved.is_ok() { config.lease / 2 } else { config.lease * 2 };
+            let saved = self.save(derivation, self.lease.clone(), lease::renewal_limit(config.lease, failed)).await;
+            failed = saved.is_err();
             match saved {
                 Ok(record) if !self.holds(&record) => return record,
                 Ok(record) if record.cancel_requested => self.cancel.cancel(),

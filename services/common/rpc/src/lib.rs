@@ -18,6 +18,7 @@ pub mod convert;
 mod deadline;
 pub mod ending;
 mod health;
+pub mod lease;
 pub mod metrics;
 mod observe;
 mod relay;
