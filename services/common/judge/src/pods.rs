@@ -1,6 +1,6 @@
 //! Faults that show in the pods' own status, and in the gang as a whole.
 
-use std::collections::BTreeSet;
+use std::{cell::LazyCell, collections::BTreeSet};
 
 use preflight_core::expectation::{Duty, Expectation, Role};
 
@@ -63,20 +63,18 @@ pub(crate) fn trainers_ended_at(seen: &Observations, expected: &Expectation) -> 
 /// Every fault that the pods have shown so far.
 pub(crate) fn faults(seen: &Observations, expected: &Expectation) -> Vec<Fault> {
     let all_ended_at = ended_at(members(seen, expected).flat_map(Member::trainers));
+    let failed_at = seen.pods.values().filter_map(|pod| pod.failed.as_ref()).chain(&seen.failed).map(|it| it.at).min();
+    let out_of_time = LazyCell::new(|| waiting::out_of_time(seen, expected));
     let mut faults = of_gang(seen, expected);
     for member in members(seen, expected) {
         let trains = member.trainers().next().is_some();
         let done_at = if trains { ended_at(member.trainers()) } else { all_ended_at };
-        let found = match of_status(member, done_at, seen, expected) {
+        let mut found = containers::faults(member, done_at, seen, expected);
+        if let Some(fault) = of_status(member, done_at, failed_at, || out_of_time.clone()) {
             // What the containers did once the pod was being stopped shows nothing about the job.
-            Some(fault) => {
-                let mut earlier = containers::faults(member, done_at, seen, expected);
-                earlier.retain(|other| other.at < fault.at);
-                earlier.push(fault);
-                earlier
-            }
-            None => containers::faults(member, done_at, seen, expected),
-        };
+            found.retain(|other| other.at < fault.at);
+            found.push(fault);
+        }
         let unexplained = member.pod.failed.as_ref().filter(|_| found.is_empty() && trains && done_at.is_none());
         let unexplained = unexplained.map(|failed| Fault::new(Cause::NodeRefusedPod, failed.text(), failed.at));
         let placed = |fault: Fault| if fault.pod.is_empty() { fault.on(member.name, member.pod) } else { fault };
@@ -85,12 +83,13 @@ pub(crate) fn faults(seen: &Observations, expected: &Expectation) -> Vec<Fault> 
     faults
 }
 
-/// `done_at` is when the pod's work ended. What befalls it later does not count.
+/// `done_at` is when the pod's work ended. What befalls it later does not count. `failed_at` is when the run first
+/// had a failure.
 fn of_status(
     member: Member<'_>,
     done_at: Option<Millis>,
-    seen: &Observations,
-    expected: &Expectation,
+    failed_at: Option<Millis>,
+    out_of_time: impl FnOnce() -> Fault,
 ) -> Option<Fault> {
     let pod = member.pod;
     if let Some(how) = &pod.altered {
@@ -105,7 +104,7 @@ fn of_status(
 
     if let Some((remark, cause)) = remarks().find_map(|remark| Some((remark, *STATUSES.first(&remark.text())?))) {
         return Some(match cause {
-            Cause::RunTimeout => Fault { at: remark.at, ..waiting::out_of_time(seen, expected) },
+            Cause::RunTimeout => Fault { at: remark.at, ..out_of_time() },
             cause => Fault::new(cause, remark.text(), remark.at),
         });
     }
@@ -114,9 +113,7 @@ fn of_status(
     }
     let deleted_at = pod.deleted_at.filter(|at| in_time(*at))?;
     // A controller deletes the rest of a gang once one pod has failed or the deadline has passed.
-    let first_failure =
-        seen.pods.values().filter_map(|pod| pod.failed.as_ref()).chain(&seen.failed).map(|r| r.at).min();
-    let cause = if first_failure.is_some_and(|at| at < deleted_at) { Cause::Terminated } else { Cause::RunDeleted };
+    let cause = if failed_at.is_some_and(|at| at < deleted_at) { Cause::Terminated } else { Cause::RunDeleted };
     Some(Fault::new(cause, "its pod was deleted", deleted_at))
 }
 
