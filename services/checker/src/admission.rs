@@ -3,10 +3,11 @@
 use futures::future::join_all;
 use kube::{
     ResourceExt,
-    api::{DeleteParams, DynamicObject, PostParams},
+    api::{DeleteParams, DynamicObject, LogParams, PostParams},
 };
 use preflight_core::expectation::Expectation;
 use preflight_judge::Cause;
+use preflight_live::{code, explain};
 use serde_json::{Value, json};
 
 use crate::{
@@ -29,7 +30,7 @@ pub(crate) async fn admit(namespace: &Namespace, plan: &Plan, expected: &Expecta
     let objects = join_all([&plan.workload].into_iter().chain(&plan.dependents).map(async |object| {
         match dry_run(namespace, object).await {
             // Admission comes before the check of the name, which is for the submission to deal with.
-            Err(error) if api::status_of(&error) != Some(409) => Err(api::obstacle(&error, expected)),
+            Err(error) if code(&error) != Some(409) => Err(api::obstacle(&error, expected)),
             _ => Ok(()),
         }
     }));
@@ -61,7 +62,7 @@ async fn admit_pod(
         Err(error) => error,
     };
     // A controller fills in what a template lacks, and has the right to create pods, which we may not.
-    let completed_by_controller = plan.kind() != "Job" && api::status_of(&error) == Some(422);
+    let completed_by_controller = plan.kind() != "Job" && code(&error) == Some(422);
     match api::obstacle(&error, expected) {
         (Cause::NotPermitted | Cause::QuotaInUse, _) => Ok(()),
         _ if completed_by_controller => Ok(()),
@@ -72,12 +73,12 @@ async fn admit_pod(
 /// Finds out beforehand that the run could be read and removed. Asking about what is not there costs nothing.
 pub(crate) async fn check_rights(namespace: &Namespace, plan: &Plan) -> Result<(), Stop> {
     let name = format!("{}-trial", plan.workload.name_any());
-    let (pods, workloads) = (crate::logs::api(namespace), namespace.api_of(&plan.workload));
-    let (log, delete) = (kube::api::LogParams::default(), DeleteParams::default().dry_run());
+    let (pods, workloads) = (namespace.logs(), namespace.api_of(&plan.workload));
+    let (log, delete) = (LogParams::default(), DeleteParams::default().dry_run());
     let (log, delete) =
         tokio::join!(api::bounded(pods.logs(&name, &log)), api::bounded(workloads.delete(&name, &delete)));
-    match log.err().into_iter().chain(delete.err()).find(|error| api::status_of(error) == Some(403)) {
-        Some(error) => Err((Cause::NotPermitted, api::explain(&error))),
+    match log.err().into_iter().chain(delete.err()).find(|error| code(error) == Some(403)) {
+        Some(error) => Err((Cause::NotPermitted, explain(&error))),
         None => Ok(()),
     }
 }

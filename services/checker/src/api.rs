@@ -3,13 +3,14 @@
 use std::{io, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
+use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, Client,
     api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Preconditions},
 };
 use preflight_core::expectation::Expectation;
 use preflight_judge::{Cause, judge_refusal};
-use preflight_rpc::status::root_cause;
+use preflight_live::{code, explain};
 
 /// An admission webhook may take 30 s.
 const CALL_LIMIT: Duration = Duration::from_secs(40);
@@ -40,6 +41,11 @@ impl Namespace {
     pub(crate) fn pods(&self) -> Api<DynamicObject> {
         self.api("v1", "Pod")
     }
+
+    /// The pods again, since only their own type has logs.
+    pub(crate) fn logs(&self) -> Api<Pod> {
+        Api::namespaced(self.client.clone(), &self.name)
+    }
 }
 
 /// The plural of every kind that a preflight holds is regular, so no discovery is needed.
@@ -48,26 +54,10 @@ pub(crate) fn resource(api_version: &str, kind: &str) -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
 }
 
-/// The HTTP status with which the server refused, if it did answer.
-pub(crate) fn status_of(error: &kube::Error) -> Option<u16> {
-    match error {
-        kube::Error::Api(status) => Some(status.code),
-        _ => None,
-    }
-}
-
-/// The error in words.
-pub fn explain(error: &kube::Error) -> String {
-    match error {
-        kube::Error::Api(status) => status.message.clone(),
-        other => root_cause(other),
-    }
-}
-
 /// What a failed call means for a run, and the error in words.
 pub(crate) fn obstacle(error: &kube::Error, expected: &Expectation) -> (Cause, String) {
     let message = explain(error);
-    (status_of(error).map_or(Cause::ClusterUnreachable, |status| judge_refusal(status, &message, expected)), message)
+    (code(error).map_or(Cause::ClusterUnreachable, |status| judge_refusal(status, &message, expected)), message)
 }
 
 /// Gives up on a call that hangs.
@@ -90,8 +80,7 @@ where
         .with_min_delay(Duration::from_millis(100))
         .with_max_delay(Duration::from_secs(1))
         .without_max_times();
-    let passing =
-        |error: &kube::Error| status_of(error).is_none_or(|status| status >= 500) && began.elapsed() < patience;
+    let passing = |error: &kube::Error| code(error).is_none_or(|status| status >= 500) && began.elapsed() < patience;
     (|| bounded(call())).retry(backoff).when(passing).await
 }
 
@@ -99,7 +88,7 @@ where
 pub(crate) async fn delete(api: &Api<DynamicObject>, name: &str, uid: Option<String>) -> kube::Result<()> {
     let params = DeleteParams::background().preconditions(Preconditions { uid, resource_version: None });
     match call(PATIENTLY, || api.delete(name, &params)).await {
-        Err(error) if !matches!(status_of(&error), Some(404 | 409)) => Err(error),
+        Err(error) if !matches!(code(&error), Some(404 | 409)) => Err(error),
         _ => Ok(()),
     }
 }

@@ -1,6 +1,6 @@
 //! The path of one verified candidate: reuse, dry run, placement, and the run up to its `verdict`.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc};
 
 use futures::FutureExt;
 use jiff::Timestamp;
@@ -14,7 +14,7 @@ use preflight_judge::{
     observations::{Limits, Millis},
 };
 use preflight_proto::v1::{
-    self, CheckResult, Entry, FlightStage, GetEntryRequest, GetEntryResponse, Usage, get_entry_request::Key,
+    CheckResult, Entry, FlightStage, GetEntryRequest, GetEntryResponse, Usage, get_entry_request::Key,
 };
 use preflight_rpc::{
     convert::{self, RunOptions},
@@ -30,17 +30,14 @@ use crate::{
     flights::Flight,
     follow::Follower,
     idle,
-    objects::{Chosen, Plan, holds_chips},
-    placement::{self, Placement},
-    report, reservation,
+    objects::{Chosen, Plan},
+    reservation,
     reuse::{self, Present},
     review::Review,
     submit::{self, Submission, Submitted},
     telemetry::Chips,
     watch::now,
 };
-
-const LONGEST_POOL_POLL: Duration = Duration::from_secs(10);
 
 /// One request above the static level, whose candidate has met the invariants.
 pub(crate) struct Check {
@@ -183,8 +180,7 @@ impl Check {
         }
 
         let plan = self.plan(Chosen::fresh()).ok()?;
-        let specs: Vec<_> =
-            plan.templates().into_values().map(|mut it| it["spec"].take()).filter(holds_chips).collect();
+        let specs = plan.specs_with_chips();
         let versions = self.cluster.with_nodes(|nodes| {
             let usable = nodes.iter().filter(|(name, node)| specs.iter().any(|spec| node.matches(name, spec)));
             usable.map(|(_, node)| &node.version).collect::<BTreeSet<_>>().into_iter().cloned().collect()
@@ -242,46 +238,6 @@ impl Check {
     async fn adopt(&self, workload: DynamicObject) -> Result<Submitted, Early> {
         let chosen = Chosen::of(&workload).ok_or_else(|| (Cause::NameTaken, workload.name_any()))?;
         Ok(submit::adopt(&self.cluster.namespace, self.plan(chosen)?, workload, &self.verified.expectation).await?)
-    }
-
-    /// Where a multi-host TPU gang may go now. Without the right to see nodes or pods, its own affinity must do.
-    async fn place(&self, plan: &Plan) -> Placement {
-        let hosts = self.verified.shape.hosts_per_slice;
-        let Some(template) = plan.one_pool_template() else {
-            return Placement::Avoid(Vec::new());
-        };
-        let (busy, _) = tokio::join!(placement::busy_nodes(&self.cluster.namespace), self.cluster.nodes());
-        let busy = busy.unwrap_or_default();
-        let placed = self.cluster.with_nodes(|nodes| placement::place(nodes, &busy, &template["spec"], hosts));
-        placed.await.unwrap_or(Placement::Avoid(Vec::new()))
-    }
-
-    async fn await_pool(
-        &self,
-        mut placement: Placement,
-        plan: &Plan,
-        queued_at: Millis,
-        flight: &Flight,
-    ) -> Result<Vec<String>, Stop> {
-        loop {
-            let why = match placement {
-                Placement::Avoid(pools) => return Ok(pools),
-                Placement::Hold(why) => why,
-            };
-            let waited = Duration::from_millis(now() - queued_at);
-            let Some(left) = self.options.choices.timeouts.queue.checked_sub(waited) else {
-                return Err((Cause::PoolInUse, why));
-            };
-            let detail = Cause::PoolInUse.finding(&why).message;
-            flight.tell(report::progress(
-                v1::Phase::Queued,
-                detail,
-                &Observations::default(),
-                &self.verified.expectation,
-            ));
-            tokio::time::sleep((waited / 10).clamp(Duration::from_secs(1), LONGEST_POOL_POLL).min(left)).await;
-            placement = self.place(plan).await;
-        }
     }
 
     async fn run(

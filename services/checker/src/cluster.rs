@@ -13,7 +13,8 @@ use kube::{
     api::DynamicObject,
     runtime::watcher::{self, Event},
 };
-use preflight_core::labels;
+use preflight_core::{labels, quantity::ONE};
+use preflight_live::code;
 use preflight_proto::v1::Pool;
 use preflight_rpc::{convert, status::root_cause};
 use tokio::sync::{OnceCell, watch};
@@ -56,7 +57,7 @@ impl Cluster {
             let namespaces =
                 Api::<DynamicObject>::all_with(self.namespace.client.clone(), &api::resource("v1", "Namespace"));
             let object = match api::call(api::BRIEFLY, || namespaces.get("kube-system")).await {
-                Err(error) if api::status_of(&error) == Some(403) => {
+                Err(error) if code(&error) == Some(403) => {
                     api::bounded(self.namespace.api("v1", "ConfigMap").get("kube-root-ca.crt")).await
                 }
                 answer => answer,
@@ -127,7 +128,7 @@ fn change(view: &watch::Sender<View>, name: String, node: Option<Node>) {
 /// The pools that have accelerators. Their idle hosts are counted if the busy nodes are given.
 pub(crate) fn pools(nodes: &Nodes, busy: Option<&Busy>) -> Vec<Pool> {
     let mut pools = BTreeMap::<_, (Vec<&Node>, i32)>::new();
-    for (name, node) in nodes.iter().filter(|(_, node)| node.chips() > 0.0 || !node.accelerator().is_empty()) {
+    for (name, node) in nodes.iter().filter(|(_, node)| node.chips() > 0 || !node.accelerator().is_empty()) {
         let (members, idle) =
             pools.entry((node.pool(), node.accelerator(), node.label(labels::TPU_TOPOLOGY))).or_default();
         members.push(node);
@@ -139,7 +140,7 @@ pub(crate) fn pools(nodes: &Nodes, busy: Option<&Busy>) -> Vec<Pool> {
         accelerator: accelerator.to_owned(),
         topology: topology.to_owned(),
         hosts: convert::count(nodes.len()),
-        chips_per_host: nodes.iter().map(|node| node.chips() as i32).max().unwrap_or_default(),
+        chips_per_host: nodes.iter().map(|node| convert::count(node.chips() / ONE)).max().unwrap_or_default(),
         node_versions: Vec::from_iter(nodes.iter().map(|node| node.version.clone()).collect::<BTreeSet<_>>()),
     };
     pools.into_iter().map(describe).collect()

@@ -15,6 +15,7 @@ use preflight_judge::{
     Cause, Decision, Observations, Rules, Scanner, judge,
     observations::{Millis, Supply},
 };
+use preflight_live::json::text;
 use serde_json::Value;
 use tokio::{
     sync::{mpsc, watch as latest},
@@ -26,10 +27,9 @@ use crate::{
     api::Namespace,
     cluster::View,
     flights::Flight,
-    logs::{self, Reader, Tap},
-    nodes, objects,
-    objects::text,
-    observe, report,
+    logs::{Reader, Tap},
+    nodes, observe, report,
+    spec::containers,
     submit::Submitted,
     telemetry::Chips,
     watch::{self, Change, Update, now},
@@ -278,7 +278,7 @@ impl<'a> Follower<'a> {
             None => self.live.remove(&name),
         };
         for status in observe::container_statuses(&object.data["status"]) {
-            let image = objects::containers(spec).find(|container| container["name"] == status["name"]);
+            let image = containers(spec).find(|container| container["name"] == status["name"]);
             let digest = text(&status["imageID"]).rsplit('@').next().filter(|digest| !digest.is_empty());
             if let Some((container, digest)) = image.zip(digest) {
                 self.image_digests.insert(text(&container["image"]).to_owned(), digest.to_owned());
@@ -300,7 +300,7 @@ impl<'a> Follower<'a> {
             }
             if is_new {
                 let reader = Reader {
-                    api: logs::api(self.namespace),
+                    api: self.namespace.logs(),
                     pod: name.to_owned(),
                     container: due.name.clone(),
                     serves: due.duty == Duty::Serve,

@@ -3,12 +3,15 @@
 use std::time::Duration;
 
 use futures::{AsyncReadExt, TryFutureExt};
-use k8s_openapi::api::core::v1::Pod;
 use kube::{
-    Api, ResourceExt,
+    ResourceExt,
     api::{DynamicObject, ListParams, LogParams},
 };
 use preflight_core::{Source, authored, mask::mask};
+use preflight_live::{
+    explain,
+    json::{items, text},
+};
 use preflight_proto::v1::{InspectImageRequest, InspectImageResponse};
 use preflight_rpc::{
     convert::{self, RunOptions},
@@ -20,7 +23,7 @@ use tonic::Status;
 use crate::{
     Checker,
     api::{self, Namespace},
-    objects::{self, items, text},
+    objects,
     service::refused,
     submit,
 };
@@ -33,7 +36,7 @@ const HOPELESS: [&str; 5] =
     ["ErrImagePull", "ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError", "CreateContainerError"];
 
 fn unable(error: kube::Error) -> Status {
-    Status::failed_precondition(mask(&api::explain(&error)))
+    Status::failed_precondition(mask(&explain(&error)))
 }
 
 impl Checker {
@@ -127,7 +130,7 @@ fn state(pod: &DynamicObject) -> State {
 }
 
 async fn output(namespace: &Namespace, pod: &str) -> Result<String, Status> {
-    let pods: Api<Pod> = Api::namespaced(namespace.client.clone(), &namespace.name);
+    let pods = namespace.logs();
     let params = LogParams { limit_bytes: Some(MAX_OUTPUT_BYTES), ..LogParams::default() };
     // As bytes, since a command may print anything.
     let read = || {

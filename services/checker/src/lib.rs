@@ -4,7 +4,6 @@
 
 mod admission;
 mod api;
-mod cap;
 mod check;
 mod cluster;
 mod connect;
@@ -17,6 +16,7 @@ mod nodes;
 mod objects;
 mod observe;
 mod placement;
+mod queue;
 mod release;
 mod report;
 mod reservation;
@@ -25,6 +25,7 @@ mod review;
 mod riders;
 mod saved;
 mod service;
+mod spec;
 mod submit;
 mod sweep;
 mod telemetry;
@@ -33,7 +34,6 @@ mod watch;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-pub use api::explain;
 pub use connect::connect;
 use preflight_agent::Agents;
 use preflight_core::settings::Operator;

@@ -10,11 +10,12 @@ use futures::AsyncBufReadExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, api::LogParams};
 use preflight_judge::{Scanner, log::Reach};
+use preflight_live::{code, explain};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    api::{self, Namespace},
+    api,
     watch::{Update, now},
 };
 
@@ -25,10 +26,6 @@ const STALL: Duration = Duration::from_secs(5);
 /// How many refusals running, after the container's end, show that its log is not to be had.
 const REFUSALS: u32 = 12;
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-
-pub(crate) fn api(namespace: &Namespace) -> Api<Pod> {
-    Api::namespaced(namespace.client.clone(), &namespace.name)
-}
 
 /// What a reader shares with the run that it serves.
 pub(crate) struct Tap {
@@ -108,12 +105,12 @@ impl Reader {
                 Ok(()) if ended => return Reach::Whole,
                 Err(Break::Replaced) => return Reach::Lost("it was rotated while it could not be read".to_owned()),
                 Err(Break::Call(error)) if ended => {
-                    let gone = api::status_of(&error) == Some(404);
-                    refusals += u32::from(api::status_of(&error).is_some());
+                    let gone = code(&error) == Some(404);
+                    refusals += u32::from(code(&error).is_some());
                     if gone && self.serves && read.opened {
                         return Reach::Whole;
                     } else if gone || refusals == REFUSALS {
-                        return Reach::Lost(api::explain(&error));
+                        return Reach::Lost(explain(&error));
                     }
                 }
                 _ => {}

@@ -5,11 +5,14 @@ use std::collections::BTreeMap;
 use kube::{ResourceExt, api::DynamicObject};
 use preflight_core::labels;
 use preflight_judge::observations::Supply;
+use preflight_live::{
+    json::{condition, items, text},
+    resources::{CHIPS, amount},
+};
 use serde_json::Value;
 
-use crate::objects::{holds_chips, items, text};
+use crate::spec::{needs_one_pool, request};
 
-pub(crate) const CHIPS: [&str; 2] = [labels::TPU_RESOURCE, labels::GPU_RESOURCE];
 /// Taints that Kubernetes, GKE or an autoscaler puts on a node for a time.
 const PASSING_TAINTS: [&str; 6] = [
     "node.kubernetes.io/",
@@ -31,8 +34,9 @@ pub(crate) struct Node {
     pub ready: bool,
     cordoned: bool,
     taints: Vec<Value>,
-    allocatable: BTreeMap<String, f64>,
-    installed_chips: f64,
+    /// In billionths, as all amounts here are.
+    allocatable: BTreeMap<String, u128>,
+    installed_chips: u128,
 }
 
 impl Node {
@@ -42,11 +46,11 @@ impl Node {
         Self {
             labels: node.labels().clone(),
             version: text(&status["nodeInfo"]["kubeletVersion"]).to_owned(),
-            ready: items(&status["conditions"]).iter().any(|it| it["type"] == "Ready" && it["status"] == "True"),
+            ready: condition(status, "Ready", "True").is_some(),
             cordoned: spec["unschedulable"] == true,
             taints: items(&spec["taints"]).iter().filter(|it| it["effect"] != "PreferNoSchedule").cloned().collect(),
-            allocatable: allocatable.map(|(name, amount)| (name.clone(), quantity(amount))).collect(),
-            installed_chips: CHIPS.iter().map(|resource| quantity(&status["capacity"][resource])).sum(),
+            allocatable: allocatable.map(|(name, value)| (name.clone(), amount(value))).collect(),
+            installed_chips: CHIPS.iter().map(|resource| amount(&status["capacity"][resource])).sum(),
         }
     }
 
@@ -63,8 +67,8 @@ impl Node {
         self.label(labels::TPU_ACCELERATOR).max(self.label(labels::GPU_ACCELERATOR))
     }
 
-    /// Chips that pods may use.
-    pub(crate) fn chips(&self) -> f64 {
+    /// Chips that pods may use, in billionths.
+    pub(crate) fn chips(&self) -> u128 {
         CHIPS.iter().filter_map(|resource| self.allocatable.get(*resource)).sum()
     }
 
@@ -78,7 +82,7 @@ impl Node {
                 && items(&term["matchFields"]).iter().all(|rule| holds(rule, Some(&name.to_owned())))
         };
         let equipped = |(resource, label): (&str, &str)| {
-            request(spec, resource) == 0.0 || self.allocatable.contains_key(resource) || self.labels.contains_key(label)
+            request(spec, resource) == 0 || self.allocatable.contains_key(resource) || self.labels.contains_key(label)
         };
         selector.all(|(key, value)| self.labels.get(key).is_some_and(|label| label == text(value)))
             && (terms.is_empty() || terms.iter().any(meets))
@@ -102,8 +106,8 @@ impl Node {
         }
         let fits = ["cpu", "memory", "ephemeral-storage"].into_iter().chain(CHIPS).filter_map(|resource| {
             let need = request(spec, resource);
-            let have = self.allocatable.get(resource).copied().or(CHIPS.contains(&resource).then_some(0.0))?;
-            (need > 0.0).then(|| (have / need) as u32)
+            let have = self.allocatable.get(resource).copied().or(CHIPS.contains(&resource).then_some(0))?;
+            Some(have.checked_div(need)?.try_into().unwrap_or(u32::MAX))
         });
         fits.min().unwrap_or(u32::MAX)
     }
@@ -131,37 +135,13 @@ fn tolerates(spec: &Value, taint: &Value) -> bool {
     let key = text(&taint["key"]);
     let agrees = |toleration: &Value, field| text(&toleration[field]).is_empty() || toleration[field] == taint[field];
     // GKE gives a pod a toleration for each accelerator that it asks for.
-    CHIPS.contains(&key) && request(spec, key) > 0.0
+    CHIPS.contains(&key) && request(spec, key) > 0
         || is_passing(taint)
         || items(&spec["tolerations"]).iter().any(|toleration| {
             agrees(toleration, "key")
                 && agrees(toleration, "effect")
                 && (toleration["operator"] == "Exists" || text(&toleration["value"]) == text(&taint["value"]))
         })
-}
-
-/// What a pod spec's main containers ask for together. A limit stands in for a missing request.
-pub(crate) fn request(spec: &Value, resource: &str) -> f64 {
-    let of = |container: &Value| {
-        let resources = &container["resources"];
-        quantity(resources["requests"].get(resource).unwrap_or(&resources["limits"][resource]))
-    };
-    items(&spec["containers"]).iter().map(of).sum()
-}
-
-/// A Kubernetes quantity. Zero if it is absent.
-fn quantity(value: &Value) -> f64 {
-    let written = text(value);
-    let (digits, suffix) = written.split_at(written.trim_end_matches(|c: char| c.is_ascii_alphabetic()).len());
-    let base: f64 = if suffix.ends_with('i') { 1024.0 } else { 1000.0 };
-    let power = match suffix.chars().next() {
-        Some('n') => -3,
-        Some('u') => -2,
-        Some('m') => -1,
-        Some(prefix) => "KMGTPE".find(prefix.to_ascii_uppercase()).map_or(0, |place| place as i32 + 1),
-        None => 0,
-    };
-    value.as_f64().unwrap_or_else(|| digits.parse().unwrap_or(0.0) * base.powi(power))
 }
 
 /// The nodes that match a pod, by pool.
@@ -173,20 +153,14 @@ pub(crate) fn pools_for<'a>(nodes: &'a Nodes, spec: &Value) -> BTreeMap<&'a str,
     pools
 }
 
-/// Whether the pod must share a pool with the rest of its gang. A slice that is formed on demand may span several.
-pub(crate) fn needs_one_pool(spec: &Value) -> bool {
-    let terms = items(&spec["affinity"]["podAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]);
-    holds_chips(spec) && terms.iter().any(|term| term["topologyKey"] == labels::NODE_POOL)
-}
-
 /// The nodes that pods like this one could use.
 pub(crate) fn supply(nodes: &Nodes, spec: &Value, since: u64) -> Supply {
     let pools = pools_for(nodes, spec);
     let rooms = pools.values().map(|pool| pool.iter().map(|(_, node)| node.room(spec)).fold(0, u32::saturating_add));
     let room = rooms.reduce(if needs_one_pool(spec) { u32::max } else { u32::saturating_add });
-    let need: f64 = CHIPS.iter().map(|resource| request(spec, resource)).sum();
+    let need: u128 = CHIPS.iter().map(|resource| request(spec, resource)).sum();
     let short = pools.values().flat_map(|pool| {
-        let usual = pool.iter().map(|(_, node)| node.chips().max(node.installed_chips)).fold(0.0, f64::max);
+        let usual = pool.iter().map(|(_, node)| node.chips().max(node.installed_chips)).fold(0, u128::max);
         pool.iter().filter(move |(_, node)| node.ready && node.chips() < need && need <= usual)
     });
     Supply {
@@ -228,12 +202,12 @@ pub(crate) mod tests {
     }
 
     #[test]
-    fn quantities_are_read_in_every_notation() {
-        for (written, amount) in
-            [("500m", 0.5), ("2Ki", 2048.0), ("1.5G", 1.5e9), ("3k", 3e3), ("2e3", 2e3), ("4", 4.0)]
-        {
-            assert_eq!(quantity(&json!(written)), amount, "{written}");
-        }
+    fn requests_that_just_fill_a_node_fit_it() {
+        let node = json!({"metadata": {}, "status": {"allocatable": {"cpu": "300m"}}});
+        let node = Node::read(&serde_json::from_value(node).unwrap());
+        let asking = |cpu: &str| json!({"resources": {"requests": {"cpu": cpu}}});
+        assert_eq!(node.room(&json!({"containers": [asking("100m"), asking("200m")]})), 1);
+        assert_eq!(node.room(&json!({"containers": [asking("0.1")]})), 3);
     }
 
     #[test]

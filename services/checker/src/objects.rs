@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 
 use kube::{ResourceExt, api::DynamicObject};
 use preflight_core::{Stamp, Verified, labels, settings::Timeouts};
+use preflight_live::json::text;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+
+use crate::spec::{holds_chips, needs_one_pool, require_of_nodes};
 
 /// On each object that a checker made, and on no preflight that was created by hand. Its value stands for the derivation.
 pub(crate) const MADE_FOR: &str = "preflight.internal/derivation";
@@ -108,7 +111,12 @@ impl Plan {
 
     /// The template of the pods that must share one node pool, if any must.
     pub(crate) fn one_pool_template(&self) -> Option<Value> {
-        self.templates().into_values().find(|template| crate::nodes::needs_one_pool(&template["spec"]))
+        self.templates().into_values().find(|template| needs_one_pool(&template["spec"]))
+    }
+
+    /// The specs of the pods that hold chips.
+    pub(crate) fn specs_with_chips(&self) -> Vec<Value> {
+        self.templates().into_values().map(|mut template| template["spec"].take()).filter(holds_chips).collect()
     }
 
     /// The pod templates, by role.
@@ -131,43 +139,6 @@ pub(crate) fn each_template(value: &mut Value, visit: &mut impl FnMut(&mut Value
         Value::Array(items) => items.iter_mut().for_each(|item| each_template(item, visit)),
         _ => {}
     }
-}
-
-/// Keeps a pod that holds chips to the nodes that meet a selector's requirement.
-pub(crate) fn require_of_nodes(spec: &mut Value, requirement: &Value) {
-    if !holds_chips(spec) {
-        return;
-    }
-    let required = &mut spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
-    let mut terms = items(&required["nodeSelectorTerms"]).to_vec();
-    if terms.is_empty() {
-        terms.push(json!({}));
-    }
-    // Terms are alternatives, so each must hold it.
-    for term in &mut terms {
-        term["matchExpressions"] = items(&term["matchExpressions"]).iter().chain([requirement]).cloned().collect();
-    }
-    required["nodeSelectorTerms"] = terms.into();
-}
-
-/// Whether a pod spec asks for accelerators.
-pub(crate) fn holds_chips(spec: &Value) -> bool {
-    crate::nodes::CHIPS.iter().any(|resource| crate::nodes::request(spec, resource) > 0.0)
-}
-
-/// A pod spec's containers, init containers first.
-pub(crate) fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
-    items(&spec["initContainers"]).iter().chain(items(&spec["containers"]))
-}
-
-/// The items of an array; none if it is absent.
-pub(crate) fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// A string; empty if it is absent.
-pub(crate) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 /// The selector of a run's objects and pods.

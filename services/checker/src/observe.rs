@@ -9,23 +9,20 @@ use preflight_judge::{
     Observations,
     observations::{Container, Exit, Millis, Pod, Remark},
 };
+use preflight_live::json::{condition, items, text, time};
 use serde_json::{Value, json};
 
 use crate::{
     nodes::Nodes,
-    objects::{containers, holds_chips, items, text},
+    spec::{containers, holds_chips},
 };
 
-pub(crate) fn millis(time: &Value) -> Option<Millis> {
-    text(time).parse::<jiff::Timestamp>().ok()?.as_millisecond().try_into().ok()
+fn millis(at: &Value) -> Option<Millis> {
+    time(at)?.as_millisecond().try_into().ok()
 }
 
 fn remark(of: &Value, at: Millis) -> Remark {
     Remark { reason: text(&of["reason"]).to_owned(), message: text(&of["message"]).to_owned(), at }
-}
-
-pub(crate) fn condition<'a>(status: &'a Value, kind: &str, is: &str) -> Option<&'a Value> {
-    items(&status["conditions"]).iter().find(|condition| condition["type"] == kind && condition["status"] == is)
 }
 
 pub(crate) fn container_statuses(status: &Value) -> impl Iterator<Item = &Value> {

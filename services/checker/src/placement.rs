@@ -5,13 +5,17 @@
 
 use std::collections::BTreeMap;
 
-use kube::{Api, ResourceExt, api::ListParams};
+use kube::{
+    Api, ResourceExt,
+    api::{DynamicObject, ListParams},
+};
+use preflight_live::json::text;
 use serde_json::Value;
 
 use crate::{
     api::{self, Namespace},
     nodes::{Nodes, pools_for},
-    objects::{holds_chips, text},
+    spec::holds_chips,
 };
 
 const JOB_LABEL: &str = "job-name";
@@ -54,7 +58,7 @@ pub(crate) fn place(nodes: &Nodes, busy: &Busy, spec: &Value, hosts: u32) -> Pla
 
 /// Looks at the pods of every namespace.
 pub(crate) async fn busy_nodes(namespace: &Namespace) -> kube::Result<Busy> {
-    let pods = Api::<kube::api::DynamicObject>::all_with(namespace.client.clone(), &api::resource("v1", "Pod"));
+    let pods = Api::<DynamicObject>::all_with(namespace.client.clone(), &api::resource("v1", "Pod"));
     let mut params =
         ListParams::default().fields("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed").limit(250);
     let mut busy = Busy::new();

@@ -8,6 +8,7 @@ use futures::{
 };
 use preflight_core::verdict::Level;
 use preflight_judge::Cause;
+use preflight_live::explain;
 use preflight_proto::v1::{
     self, BoardFlightRequest, CancelCheckRequest, CheckResult, FlightStage, LeaveFlightsRequest, Outcome, Phase,
     Progress, Usage, check_response::Update,
@@ -18,7 +19,7 @@ use tonic::{Code, Status};
 use tracing::Instrument;
 
 use crate::{
-    Checker, api,
+    Checker,
     check::Check,
     cluster::Cluster,
     flights::{self, Flight, View},
@@ -213,7 +214,7 @@ impl Checker {
 }
 
 pub(crate) fn not_ended(error: kube::Error) -> Status {
-    Status::unavailable(format!("cannot end the run: {}", api::explain(&error)))
+    Status::unavailable(format!("cannot end the run: {}", explain(&error)))
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ use preflight_core::{
     verdict::{Level, Verdict},
 };
 use preflight_judge::Cause;
+use preflight_live::explain;
 use preflight_proto::v1::{
     CancelCheckRequest, CancelCheckResponse, CheckRequest, CheckResponse, CheckResult, DescribeClusterRequest,
     DescribeClusterResponse, InspectImageRequest, InspectImageResponse, ListShapesRequest, RecallRequest,
@@ -25,7 +26,7 @@ use tonic::{Request, Response, Status};
 use tracing::Instrument;
 
 use crate::{
-    Checker, api,
+    Checker,
     check::{Check, unrun},
     cluster::{self, Cluster},
     objects,
@@ -114,7 +115,7 @@ impl CheckerService for Checker {
     ) -> Result<Response<DescribeClusterResponse>, Status> {
         let cluster = self.0.cluster.as_deref().ok_or_else(|| Status::failed_precondition("no cluster is named"))?;
         let busy = match request.get_ref().count_idle {
-            true => Some(placement::busy_nodes(&cluster.namespace).await.map_err(|it| unavailable(api::explain(&it)))?),
+            true => Some(placement::busy_nodes(&cluster.namespace).await.map_err(|it| unavailable(explain(&it)))?),
             false => None,
         };
         describe(cluster, busy.as_ref()).await.map(Response::new)
@@ -123,7 +124,7 @@ impl CheckerService for Checker {
 
 async fn describe(cluster: &Cluster, busy: Option<&Busy>) -> Result<DescribeClusterResponse, Status> {
     let (id, pools) = tokio::join!(cluster.id(), cluster.with_nodes(|nodes| cluster::pools(nodes, busy)));
-    let cluster_id = id.map_err(|error| unavailable(api::explain(&error)))?.to_owned();
+    let cluster_id = id.map_err(|error| unavailable(explain(&error)))?.to_owned();
     Ok(DescribeClusterResponse { cluster_id, pools: pools.map_err(unavailable)? })
 }
 

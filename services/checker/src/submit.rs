@@ -7,6 +7,7 @@ use kube::{
 };
 use preflight_core::expectation::Expectation;
 use preflight_judge::Cause;
+use preflight_live::{code, explain};
 use serde_json::{Value, json};
 
 use crate::{
@@ -34,7 +35,7 @@ pub(crate) enum Submission {
 pub(crate) async fn existing(namespace: &Namespace, plan: &Plan) -> kube::Result<Option<DynamicObject>> {
     let (api, name) = (namespace.api_of(&plan.workload), plan.workload.name_any());
     match api::call(api::BRIEFLY, || api.get(&name)).await {
-        Err(error) if api::status_of(&error) == Some(404) => Ok(None),
+        Err(error) if code(&error) == Some(404) => Ok(None),
         answer => answer.map(Some),
     }
 }
@@ -43,7 +44,7 @@ pub(crate) async fn existing(namespace: &Namespace, plan: &Plan) -> kube::Result
 pub(crate) async fn create(namespace: &Namespace, object: &DynamicObject) -> kube::Result<DynamicObject> {
     let (api, name, params) = (namespace.api_of(object), object.name_any(), PostParams::default());
     match api::call(api::PATIENTLY, || api.create(&params, object)).await {
-        Err(error) if api::status_of(&error) == Some(409) => api::call(api::PATIENTLY, || api.get(&name)).await,
+        Err(error) if code(&error) == Some(409) => api::call(api::PATIENTLY, || api.get(&name)).await,
         answer => answer,
     }
 }
@@ -78,7 +79,7 @@ pub(crate) async fn submit(namespace: &Namespace, plan: Plan, expected: &Expecta
 
 /// Deletes the workload if its creation took effect after all. Only a refusal says that it did not.
 async fn withdraw(namespace: &Namespace, plan: &Plan, error: &kube::Error) {
-    if api::status_of(error).is_some_and(|status| status < 500) {
+    if code(error).is_some_and(|status| status < 500) {
         return;
     }
     let (api, name) = (namespace.api_of(&plan.workload), plan.workload.name_any());
@@ -87,7 +88,7 @@ async fn withdraw(namespace: &Namespace, plan: &Plan, error: &kube::Error) {
             let ours = found.filter(|found| Chosen::of(found).as_ref() == Some(&plan.chosen));
             remove(namespace, ours.as_slice()).await;
         }
-        Err(error) => tracing::warn!(name, error = api::explain(&error), "if it was created, its deadlines end it"),
+        Err(error) => tracing::warn!(name, error = explain(&error), "if it was created, its deadlines end it"),
     }
 }
 
@@ -159,7 +160,7 @@ impl Submitted {
             let patch = Patch::Merge(json!({"metadata": {"uid": dependent.uid(), "ownerReferences": [owner]}}));
             let (api, name, params) = (namespace.api_of(dependent), dependent.name_any(), PatchParams::default());
             if let Err(error) = api::call(api::PATIENTLY, || api.patch(&name, &params, &patch)).await {
-                tracing::warn!(name, error = api::explain(&error), "could not set an owner; the sweep will remove it");
+                tracing::warn!(name, error = explain(&error), "could not set an owner; the sweep will remove it");
             }
         });
         join_all(patches).await;
@@ -176,7 +177,7 @@ pub(crate) async fn try_remove(namespace: &Namespace, objects: &[DynamicObject])
     let deletions = objects.iter().map(async |object| {
         let name = object.name_any();
         let deleted = api::delete(&namespace.api_of(object), &name, object.uid()).await;
-        deleted.inspect_err(|error| tracing::warn!(name, error = api::explain(error), "could not delete"))
+        deleted.inspect_err(|error| tracing::warn!(name, error = explain(error), "could not delete"))
     });
     join_all(deletions).await.into_iter().collect()
 }

@@ -8,6 +8,7 @@ use kube::{
     api::{DynamicObject, ListParams, TypeMeta},
 };
 use preflight_core::labels;
+use preflight_live::{code, explain};
 
 use crate::{
     api::{self, Namespace},
@@ -30,7 +31,7 @@ pub(crate) async fn forever(namespace: Namespace) {
             kube::Result::Ok(submit::remove(&namespace, &orphans(&workloads, &dependents, Timestamp::now())).await)
         };
         if let Err(error) = swept.await {
-            tracing::debug!(error = api::explain(&error), "could not sweep");
+            tracing::debug!(error = explain(&error), "could not sweep");
         }
         tokio::time::sleep(EVERY).await;
     }
@@ -49,7 +50,7 @@ async fn list(namespace: &Namespace, kinds: &[(&str, &str)], selector: &str) -> 
                 metadata: item.metadata,
                 data: serde_json::Value::Null,
             })),
-            Err(error) if api_version.contains('.') && matches!(api::status_of(&error), Some(403 | 404)) => {}
+            Err(error) if api_version.contains('.') && matches!(code(&error), Some(403 | 404)) => {}
             Err(error) => return Err(error),
         }
     }
@@ -140,7 +141,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_queued_workload_that_cannot_be_deleted_is_not_reported_as_cancelled() {
-        assert_eq!(api::status_of(&cancel_queued(403).await.unwrap_err()), Some(403));
+        assert_eq!(code(&cancel_queued(403).await.unwrap_err()), Some(403));
         cancel_queued(404).await.unwrap();
     }
 
@@ -151,7 +152,7 @@ mod tests {
             std::future::ready(Response::builder().status(403).body(Body::from(body.clone().into_bytes())))
         });
         let namespace = Namespace { client: kube::Client::new(server, "test"), name: "test".to_owned() };
-        assert_eq!(api::status_of(&cancel(&namespace, "derivation").await.unwrap_err()), Some(403));
+        assert_eq!(code(&cancel(&namespace, "derivation").await.unwrap_err()), Some(403));
     }
 
     #[test]

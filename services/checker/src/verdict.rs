@@ -14,7 +14,7 @@ use crate::{
     check::Check,
     flights::Flight,
     follow::Follower,
-    report, reservation,
+    release, report,
     review::{Reviewed, not_reviewed},
     riders::not_ended,
     saved, sweep,
@@ -72,7 +72,7 @@ impl Check {
 
     /// Says whether a reservation that the run was made on, if any, is free again.
     async fn vacate(&self) -> bool {
-        self.options.reservation.is_none() || reservation::vacate(&self.cluster.namespace, &self.name).await
+        self.options.reservation.is_none() || release::vacate(&self.cluster.namespace, &self.name).await
     }
 
     async fn decided(&self, verdict: &Verdict, judged: &Observations, follower: &Follower<'_>) -> Decided {

@@ -9,6 +9,7 @@ use kube::{
     runtime::watcher::{self, Event},
 };
 use preflight_judge::observations::Millis;
+use preflight_live::{code, explain, json::condition};
 use tokio::{sync::mpsc, task::JoinSet, time::Instant};
 
 use crate::{
@@ -80,9 +81,9 @@ async fn forward(
             }
             // An API server that is starting refuses everyone until it has read its roles.
             Err(watcher::Error::InitialListFailed(error) | watcher::Error::WatchStartFailed(error))
-                if essential && !ever_watched && api::status_of(&error) == Some(403) =>
+                if essential && !ever_watched && code(&error) == Some(403) =>
             {
-                Update::Forbidden(api::explain(&error))
+                Update::Forbidden(explain(&error))
             }
             Err(error) => {
                 tracing::debug!(%error, "a watch broke");
@@ -103,7 +104,7 @@ async fn poll_queue(namespace: Namespace, uid: String, updates: mpsc::Sender<Upd
         let api = namespace.api(version, "Workload");
         while let Ok(found) = api::call(api::PATIENTLY, || api.list(&params)).await {
             for workload in found {
-                let admitted = crate::observe::condition(&workload.data["status"], "Admitted", "True").is_some();
+                let admitted = condition(&workload.data["status"], "Admitted", "True").is_some();
                 if updates.send(Update::Queue(Box::new(workload))).await.is_err() || admitted {
                     return;
                 }

@@ -3,16 +3,18 @@
 use jiff::Timestamp;
 use kube::api::ListParams;
 use preflight_core::{labels, workload_kinds, yaml};
-use preflight_live::{Error, Kind, Kinds, group_of};
+use preflight_live::{
+    Error, Kind, Kinds, group_of,
+    json::{items, text, time},
+    resources,
+};
 use serde_json::Value;
-
-use crate::json::{self, items, text};
 
 const PAGE: u32 = 250;
 
 /// How far a job has come.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Phase {
+pub(crate) enum Phase {
     /// Queued or running.
     Active,
     /// Ended well.
@@ -23,18 +25,15 @@ pub enum Phase {
 
 /// A job that asks for accelerators, is no part of another job, and is no preflight.
 #[derive(Debug, Clone)]
-pub struct Job {
+pub(crate) struct Job {
     /// Such as `JobSet`.
     pub kind: String,
-    /// Where it is.
     pub namespace: String,
-    /// Its name.
     pub name: String,
     /// Tells it from a later job of the same name.
     pub uid: String,
     /// When it was submitted.
     pub created: Timestamp,
-    /// How far it has come.
     pub phase: Phase,
     /// When it ended, if it has and says so.
     pub ended: Option<Timestamp>,
@@ -57,7 +56,7 @@ impl Job {
             namespace: text(&metadata["namespace"]).to_owned(),
             name: text(&metadata["name"]).to_owned(),
             uid: text(&metadata["uid"]).to_owned(),
-            created: json::time(&metadata["creationTimestamp"])?,
+            created: time(&metadata["creationTimestamp"])?,
             phase,
             ended,
             object,
@@ -65,20 +64,20 @@ impl Job {
     }
 
     /// `KIND/NAME`.
-    pub fn title(&self) -> String {
+    pub(crate) fn title(&self) -> String {
         format!("{}/{}", self.kind, self.name)
     }
 
     /// The job with its ConfigMaps and runtimes, as `Derive` takes it. The job itself need no longer exist.
-    pub async fn source(&self, cluster: &kube::Client) -> Result<String, Error> {
-        Ok(yaml::write(&Kinds::discover(cluster).await?.bundle(self.object.clone()).await?))
+    pub(crate) async fn source(&self, kinds: &Kinds) -> Result<String, Error> {
+        Ok(yaml::write(&kinds.bundle(self.object.clone()).await?))
     }
 }
 
 /// The jobs now in these namespaces.
-pub async fn list(cluster: &kube::Client, namespaces: &[String]) -> Result<Vec<Job>, Error> {
+pub(crate) async fn list(kinds: &Kinds, namespaces: &[String]) -> Result<Vec<Job>, Error> {
     let mut jobs = Vec::new();
-    for kind in served(&Kinds::discover(cluster).await?) {
+    for kind in served(kinds) {
         for namespace in namespaces {
             let (api, mut params) = (kind.api(namespace), ListParams::default().limit(PAGE));
             let unread = |error| Error::new(format!("the {} in {namespace}", kind.resource.plural), error);
@@ -109,7 +108,7 @@ pub(crate) fn is_preflight(object: &Value) -> bool {
 
 fn asks_for_chips(value: &Value) -> bool {
     match value {
-        Value::Object(fields) => json::chips(value) > 0 || fields.values().any(asks_for_chips),
+        Value::Object(fields) => resources::chips(value) > 0 || fields.values().any(asks_for_chips),
         Value::Array(list) => list.iter().any(asks_for_chips),
         _ => false,
     }
@@ -123,9 +122,9 @@ fn phase(object: &Value) -> (Phase, Option<Timestamp>) {
         (&status["jobStatus"], &status["endTime"]),
         (&status["state"]["phase"], &status["state"]["lastTransitionTime"]),
     ]);
-    let mut endings = words.filter_map(|(word, time)| match text(word) {
-        "Complete" | "Completed" | "Succeeded" | "SUCCEEDED" => Some((Phase::Succeeded, json::time(time))),
-        "Failed" | "FAILED" | "STOPPED" | "Terminated" => Some((Phase::Failed, json::time(time))),
+    let mut endings = words.filter_map(|(word, at)| match text(word) {
+        "Complete" | "Completed" | "Succeeded" | "SUCCEEDED" => Some((Phase::Succeeded, time(at))),
+        "Failed" | "FAILED" | "STOPPED" | "Terminated" => Some((Phase::Failed, time(at))),
         _ => None,
     });
     endings.next().unwrap_or((Phase::Active, None))

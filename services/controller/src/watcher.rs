@@ -92,7 +92,7 @@ fn is_news(job: &Job) -> bool {
 async fn mine(context: Arc<Context>, job: Job) {
     let (key, subject) = (format!("watcher/{}", job.uid), format!("{}/{}", job.namespace, job.title()));
     let derive = || async {
-        let source = job.source(&context.cluster).await?;
+        let source = job.source(&Kinds::discover(&context.cluster).await?).await?;
         let found = context.look_up(&source).await?;
         if found.matches.iter().any(|stored| stored.exact) {
             return Err(Undone::Never("the library has its preflight".to_owned()));

@@ -15,16 +15,15 @@ use kube::{
     },
 };
 use preflight_core::labels;
+use preflight_live::{
+    code,
+    json::{condition, items, text},
+};
 use preflight_rpc::status::root_cause;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use crate::{
-    api,
-    nodes::Nodes,
-    objects::{holds_chips, items, text},
-    observe::condition,
-};
+use crate::{api, nodes::Nodes, spec::holds_chips};
 
 /// A pod of the run's own that cannot be placed for this long has lost its node to someone.
 const UNPLACED_LIMIT: Duration = Duration::from_secs(20);
@@ -55,7 +54,7 @@ impl<'a> Lookout<'a> {
                     kinds.push((version, "Workload", all));
                     break;
                 }
-                Err(error) if api::status_of(&error) != Some(404) => return Err(error),
+                Err(error) if code(&error) != Some(404) => return Err(error),
                 _ => {}
             }
         }

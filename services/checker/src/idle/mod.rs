@@ -6,6 +6,7 @@ mod demand;
 
 use preflight_core::expectation::Expectation;
 use preflight_judge::Cause;
+use preflight_live::explain;
 use preflight_proto::v1::IdleSlice;
 use serde_json::Value;
 
@@ -14,9 +15,10 @@ use crate::{
     admission::Stop,
     api,
     cluster::Cluster,
-    nodes::{Node, Nodes, needs_one_pool, pools_for},
-    objects::{HOST_NAME, Plan, holds_chips},
+    nodes::{Node, Nodes, pools_for},
+    objects::{HOST_NAME, Plan},
     placement::{Busy, busy_nodes},
+    spec::needs_one_pool,
 };
 
 pub(crate) fn is_idle(name: &str, node: &Node, busy: &Busy) -> bool {
@@ -30,8 +32,7 @@ pub(crate) async fn claim(
     expected: &Expectation,
     asked: &IdleSlice,
 ) -> Result<Vec<String>, Stop> {
-    let specs = plan.templates().into_values().map(|mut template| template["spec"].take());
-    let specs: Vec<_> = specs.filter(holds_chips).collect();
+    let specs = plan.specs_with_chips();
     let pods = expected.roles.iter().filter(|role| role.chips > 0).map(|role| role.pods).sum();
     let obstacle = |error| api::obstacle(&error, expected);
 
@@ -58,7 +59,7 @@ pub(crate) async fn wanted(cluster: &Cluster, plan: &Plan) -> String {
             nodes.iter().filter(|(_, node)| is_ours(node)).map(|(name, node)| (name.clone(), node.clone())).collect()
         };
         let lookout = Lookout::start(&cluster.namespace.client, &plan.name, cluster.with_nodes(ours).await?).await;
-        Ok(lookout.map_err(|error| api::explain(&error))?.watch().await)
+        Ok(lookout.map_err(|error| explain(&error))?.watch().await)
     };
     watching.await.unwrap_or_else(|why: String| demand::blind(&why))
 }

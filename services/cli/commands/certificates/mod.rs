@@ -184,5 +184,5 @@ fn title<K: Resource<DynamicType = ()>>(object: &K) -> String {
 }
 
 fn failed(verb: &str, object: &str, error: &kube::Error) -> Failure {
-    Failure::unable(format!("cannot {verb} {object}: {}", preflight_checker::explain(error)))
+    Failure::unable(format!("cannot {verb} {object}: {}", preflight_live::explain(error)))
 }

@@ -81,5 +81,5 @@ async fn patiently<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 }
 
 async fn ask<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T> {
-    patiently(async { call.await.map_err(|error| Failure::unable(preflight_checker::explain(&error))) }).await
+    patiently(async { call.await.map_err(|error| Failure::unable(preflight_live::explain(&error))) }).await
 }

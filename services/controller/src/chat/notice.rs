@@ -2,7 +2,6 @@
 
 use preflight_core::mask::mask;
 use preflight_proto::v1::Verdict;
-use serde::{Deserialize, Serialize};
 
 /// Slack advises 4,000 characters, and Google Chat takes 32,000 bytes.
 pub(super) const MESSAGE_BYTES: usize = 4_000;
@@ -14,7 +13,7 @@ const FINDINGS_SHOWN: usize = 2;
 const BROADCASTS: [&str; 4] = ["all", "channel", "everyone", "here"];
 
 /// Something to tell people. Its texts are plain, and may be anyone's.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Notice {
     /// Of the notices that share a key, one is posted.
     pub key: String,

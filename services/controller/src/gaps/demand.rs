@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
+use preflight_live::Kinds;
 use preflight_proto::v1::{Derivation, ListDerivationsRequest, LookupRequest, Outcome, Shape};
 use preflight_rpc::{GeneratorClient, convert};
 use tonic::{Code, Status};
@@ -63,9 +64,11 @@ pub(super) async fn with_live(
     generator: &GeneratorClient,
     since: Timestamp,
 ) -> Result<Vec<Demand>, Status> {
-    let listed = jobs::list(cluster, namespaces).await.map_err(|error| Status::unavailable(error.to_string()))?;
+    let unread = |error: preflight_live::Error| Status::unavailable(error.to_string());
+    let kinds = Kinds::discover(cluster).await.map_err(unread)?;
+    let listed = jobs::list(&kinds, namespaces).await.map_err(unread)?;
     let recent: Vec<_> = listed.into_iter().filter(|job| job.ended.is_none_or(|ended| ended >= since)).collect();
-    let looked_up = stream::iter(&recent).map(|job| of_job(job, cluster, generator)).buffered(JOBS_AT_ONCE);
+    let looked_up = stream::iter(&recent).map(|job| of_job(job, &kinds, generator)).buffered(JOBS_AT_ONCE);
     let mut found: Vec<Demand> = looked_up.try_collect::<Vec<_>>().await?.into_iter().flatten().collect();
 
     let failures: HashMap<_, _> = remembered.iter().rev().map(|job| (&job.fingerprint, &job.obstacle)).collect();
@@ -78,17 +81,13 @@ pub(super) async fn with_live(
 }
 
 /// `None`, with a warning, if not even its shape can be read.
-async fn of_job(
-    job: &jobs::Job,
-    cluster: &kube::Client,
-    generator: &GeneratorClient,
-) -> Result<Option<Demand>, Status> {
+async fn of_job(job: &jobs::Job, kinds: &Kinds, generator: &GeneratorClient) -> Result<Option<Demand>, Status> {
     let title = format!("{}/{}", job.namespace, job.title());
     let left_out = |why: &dyn std::fmt::Display| {
         tracing::warn!("{title} is left out: {why}");
         Ok(None)
     };
-    let manifest = match job.source(cluster).await {
+    let manifest = match job.source(kinds).await {
         Ok(manifest) => manifest,
         Err(error) => return left_out(&error),
     };

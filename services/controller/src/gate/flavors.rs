@@ -5,11 +5,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use preflight_live::json::{items, text};
 use preflight_proto::v1::{NodeLabel, Reservation};
 use serde_json::Value;
 
 use super::workload::PodSet;
-use crate::json::{items, text};
 
 /// The `spec` of each ResourceFlavor, by name.
 pub(super) type Flavors = BTreeMap<String, Value>;

@@ -10,9 +10,9 @@ use preflight_rpc::{
     metrics::{Counter, Gauge, Histogram},
     repeatable, status,
 };
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use tonic::{Code, Status};
+use tonic::Status;
 use tracing::Instrument;
 use uuid::Uuid;
 
@@ -22,8 +22,7 @@ use super::{
     kueue::{self, Written},
     ledger::Run,
     shadow,
-    sharing::Ending,
-    sharing::Shrinking,
+    sharing::{Ending, Shrinking},
     source::Source,
     workload::{Hold, Workload},
 };
@@ -34,8 +33,6 @@ use crate::{
 
 /// The job's chips should be free. This allows for an autoscaler, and for the pods that the job preempted to leave.
 const QUEUE_TIMEOUT: Duration = Duration::from_mins(15);
-/// The checker gives pods a minute to go.
-const VACATE_LIMIT: Duration = Duration::from_secs(90);
 /// Shadow mode holds no job for longer than this, even when a service hangs.
 const SHADOW_LIMIT: Duration = Duration::from_secs(30);
 
@@ -240,17 +237,6 @@ impl Gate {
 
     /// Ends the run that the ledger has for a Workload, if any, and says whether its pods are known to be gone.
     pub(super) async fn vacate(&self, uid: &str) -> bool {
-        let Some(run) = self.ledger.page(uid).run else { return true };
-        let cancelled = timeout(VACATE_LIMIT, derivations::cancel(&self.context.generator, &run.derivation)).await;
-        match cancelled.unwrap_or_else(|_| Err(Status::deadline_exceeded("no answer in time"))) {
-            Err(status) if status.code() != Code::NotFound => {
-                tracing::warn!("cannot end the derivation {}: {}", run.derivation, status.message());
-                false
-            }
-            _ => {
-                self.ledger.amend(uid, |page| page.run = None).await;
-                true
-            }
-        }
+        self.ledger.end_run(uid, |id| async move { derivations::cancel(&self.context.generator, &id).await }).await
     }
 }

@@ -9,7 +9,10 @@ use kube::{
     api::{Patch, PatchParams},
     runtime::events::{Event, EventType, Recorder},
 };
-use preflight_live::{Error, Kind, Kinds, code, explain};
+use preflight_live::{
+    Error, Kind, Kinds, code, explain,
+    json::{condition, items, text},
+};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
@@ -17,7 +20,6 @@ use super::{
     flavors::Flavors,
     workload::{Hold, Workload},
 };
-use crate::json::{condition, items, text};
 
 /// The `controllerName` of the AdmissionChecks that we answer.
 pub(super) const CONTROLLER: &str = "preflight.internal/gate";
@@ -100,7 +102,7 @@ impl Kueue {
 
     /// Marks an AdmissionCheck active. Until then Kueue admits nothing from a queue that lists it.
     pub(super) async fn activate(&self, check: &Value) {
-        if condition(check, "Active").is_some() {
+        if condition(&check["status"], "Active", "True").is_some() {
             return;
         }
         let (metadata, others) = (&check["metadata"], items(&check["status"]["conditions"]).iter());

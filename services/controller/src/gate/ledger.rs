@@ -6,15 +6,19 @@
 use std::{
     collections::{BTreeSet, HashMap},
     sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
 };
 
+use preflight_proto::v1::Derivation;
 use serde::{Deserialize, Serialize};
-use tokio::sync::OnceCell;
-use tonic::Status;
+use tokio::{sync::OnceCell, time::timeout};
+use tonic::{Code, Status};
 
 use crate::state::State;
 
 const PREFIX: &str = "gate/";
+/// The checker gives pods a minute to go.
+const CANCEL_LIMIT: Duration = Duration::from_secs(90);
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Page {
@@ -79,7 +83,50 @@ impl Ledger {
         }
     }
 
+    /// Has `cancel` end the derivation on a page, if any. It stays there until its pods are known to be gone.
+    pub(super) async fn end_run<F>(&self, uid: &str, cancel: impl FnOnce(String) -> F) -> bool
+    where
+        F: Future<Output = Result<Derivation, Status>>,
+    {
+        let Some(run) = self.page(uid).run else { return true };
+        let cancelled = timeout(CANCEL_LIMIT, cancel(run.derivation.clone())).await;
+        match cancelled.unwrap_or_else(|_| Err(Status::deadline_exceeded("no answer in time"))) {
+            Err(status) if status.code() != Code::NotFound => {
+                tracing::warn!("cannot end the derivation {}: {}", run.derivation, status.message());
+                false
+            }
+            _ => {
+                self.amend(uid, |page| page.run = None).await;
+                true
+            }
+        }
+    }
+
     fn pages(&self) -> MutexGuard<'_, HashMap<String, Page>> {
         self.pages.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::{pending, ready};
+
+    use preflight_rpc::Services;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_run_is_forgotten_only_once_it_is_known_to_have_ended() {
+        let ledger = Ledger::new(State::new(Services::default().into_channel().library()));
+        let run = Some(Run { hold: "hold".to_owned(), derivation: "derivation".to_owned() });
+        for ending in [Ok(Derivation::default()), Err(Status::not_found(""))] {
+            ledger.amend("job", |page| page.run.clone_from(&run)).await;
+            assert!(!ledger.end_run("job", |_| ready(Err(Status::unavailable("")))).await);
+            assert!(!ledger.end_run("job", |_| pending()).await);
+            assert_eq!(ledger.page("job").run, run);
+
+            assert!(ledger.end_run("job", |_| ready(ending)).await);
+            assert_eq!(ledger.uids(), [""; 0]);
+        }
     }
 }

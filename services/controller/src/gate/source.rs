@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use backon::Retryable;
 use preflight_core::yaml;
-use preflight_live::{Error, Kinds, group_of};
+use preflight_live::{Error, Kinds, group_of, json::text};
 use preflight_proto::v1::Reservation;
 use serde_json::Value;
 
@@ -14,7 +14,7 @@ use super::{
     flavors::{self, Flavors},
     workload::{self, Workload},
 };
-use crate::{derivations::backoff, jobs, json::text};
+use crate::{derivations::backoff, jobs};
 
 /// Long enough for an API server to restart.
 const PATIENCE: Duration = Duration::from_secs(90);

@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
+use preflight_live::{
+    json::{condition, items, text, time},
+    resources,
+};
 use preflight_proto::v1::NodeLabel;
 use serde_json::{Value, json};
-
-use crate::json::{self, condition, items, text};
 
 /// With the value `skip`, as an annotation or a label, this takes a job or its Workload past the gate.
 pub(super) const OPT_OUT: &str = "preflight.internal/gate";
@@ -59,13 +61,12 @@ pub(super) fn opts_out(object: &Value) -> bool {
 impl Workload {
     pub(super) fn read(object: &Value) -> Self {
         let (metadata, status) = (&object["metadata"], &object["status"]);
-        let since = |condition: &Value| json::time(&condition["lastTransitionTime"]);
+        let holds = |kind| condition(status, kind, "True");
+        let since = |condition: &Value| time(&condition["lastTransitionTime"]);
         // An answer during an eviction can strand the Workload.
         let is_leaving = !metadata["deletionTimestamp"].is_null()
             || object["spec"]["active"] == false
-            || ["Admitted", "Evicted", "Finished", "DeactivationTarget"]
-                .iter()
-                .any(|it| condition(object, it).is_some());
+            || ["Admitted", "Evicted", "Finished", "DeactivationTarget"].iter().any(|it| holds(it).is_some());
         let owners = items(&metadata["ownerReferences"]);
         let assignments = items(&status["admission"]["podSetAssignments"]);
         Self {
@@ -76,8 +77,8 @@ impl Workload {
             owner: owners.iter().find(|it| it["controller"] == true).or(owners.first()).cloned().unwrap_or_default(),
             checks: items(&status["admissionChecks"]).to_vec(),
             pod_sets: items(&object["spec"]["podSets"]).iter().map(|set| PodSet::read(set, assignments)).collect(),
-            finished: condition(object, "Finished").and_then(|it| Some((text(&it["reason"]).to_owned(), since(it)?))),
-            reserved_at: condition(object, "QuotaReserved").filter(|_| !is_leaving).and_then(since),
+            finished: holds("Finished").and_then(|it| Some((text(&it["reason"]).to_owned(), since(it)?))),
+            reserved_at: holds("QuotaReserved").filter(|_| !is_leaving).and_then(since),
             evictions: items(&status["schedulingStats"]["evictions"])
                 .iter()
                 .filter_map(|it| it["count"].as_u64())
@@ -93,7 +94,7 @@ impl Workload {
         for name in ours {
             if let Some(entry) = self.checks.iter().find(|it| it["name"] == **name && it["state"] == "Pending") {
                 // The check may have been added to a queue whose job was already waiting for another.
-                since = since.max(json::time(&entry["lastTransitionTime"]).unwrap_or(since));
+                since = since.max(time(&entry["lastTransitionTime"]).unwrap_or(since));
                 checks.push(name.clone());
             }
         }
@@ -133,7 +134,7 @@ impl PodSet {
         // Under partial admission fewer pods have quota than the job asks for.
         let count = assignment["count"].as_u64().or(set["count"].as_u64()).unwrap_or(1);
         let containers = items(&set["template"]["spec"]["containers"]);
-        let chips = containers.iter().fold(0, |sum: u64, it| sum.saturating_add(json::chips(&it["resources"])));
+        let chips = containers.iter().fold(0, |sum: u64, it| sum.saturating_add(resources::chips(&it["resources"])));
         let flavors = assignment["flavors"].as_object().into_iter().flatten();
         Self {
             name: text(&set["name"]).to_owned(),
@@ -216,6 +217,13 @@ mod tests {
         let mut checks = reserved()["status"]["admissionChecks"].take();
         checks[1]["state"] = "Ready".into();
         assert_eq!(patch, json!({"metadata": {"resourceVersion": "7"}, "status": {"admissionChecks": checks}}));
+    }
+
+    #[test]
+    fn a_request_for_none_of_one_accelerator_does_not_hide_the_other() {
+        let container = json!({"resources": {"limits": {"google.com/tpu": "0", "nvidia.com/gpu": "8"}}});
+        let set = json!({"count": 2, "template": {"spec": {"containers": [container]}}});
+        assert_eq!(Workload::read(&json!({"spec": {"podSets": [set]}})).chips(), 16);
     }
 
     #[test]

@@ -1,18 +1,16 @@
 //! What a preflight's runs say about one cluster.
 
 use jiff::Timestamp;
+use preflight_judge::Cause;
 use preflight_proto::v1::{Blame, Entry, Finding, Outcome, Pool, Run, Shape};
 use preflight_rpc::convert;
-
-const STRAGGLER: &str = "STRAGGLER";
-const STEP_TIME_CHANGED: &str = "STEP_TIME_CHANGED";
 
 /// The runs that were made on the cluster and that tested the preflight, newest first. One that found no chips, lost
 /// them or was cancelled tested nothing.
 pub(crate) fn tests<'a>(entry: &'a Entry, cluster_id: &str) -> Vec<&'a Run> {
     let tested = |run: &Run| {
         run.verdict.as_ref().is_some_and(|verdict| {
-            let was_cancelled = verdict.findings.first().is_some_and(|finding| finding.code == "CANCELLED");
+            let was_cancelled = verdict.findings.first().is_some_and(|finding| finding.code == Cause::Cancelled.code());
             verdict.outcome() != Outcome::Inconclusive || verdict.blame() != Blame::Capacity && !was_cancelled
         })
     };
@@ -33,11 +31,11 @@ pub(crate) fn findings(run: &Run) -> impl Iterator<Item = &Finding> {
 }
 
 pub(crate) fn stragglers(run: &Run) -> impl Iterator<Item = &Finding> {
-    findings(run).filter(|finding| finding.code == STRAGGLER)
+    findings(run).filter(|finding| finding.code == Cause::Straggler.code())
 }
 
 pub(crate) fn has_changed_pace(run: &Run) -> bool {
-    findings(run).any(|finding| finding.code == STEP_TIME_CHANGED)
+    findings(run).any(|finding| finding.code == Cause::StepTimeChanged.code())
 }
 
 pub(crate) fn ended(run: &Run) -> Timestamp {
