@@ -10,7 +10,7 @@ use preflight_controller::{
     gate,
     leader::Election,
 };
-use preflight_sandbox_executor::parse_duration;
+use preflight_core::settings::parse_duration;
 
 use crate::{
     failure::{self, Failure},

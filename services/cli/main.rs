@@ -7,6 +7,7 @@ mod config;
 mod controller;
 mod failure;
 mod flags;
+mod heap;
 mod html;
 mod input;
 mod installation;
@@ -121,6 +122,9 @@ fn run(Cli { command, globals }: &Cli) -> Result {
     };
     // Worker threads pay off only where many hosts or callers are served at once.
     let busy = serving || globals.cluster.given().is_some();
+    if !busy {
+        heap::keep_for_reuse();
+    }
     let mut builder = if busy { runtime::Builder::new_multi_thread() } else { runtime::Builder::new_current_thread() };
     let runtime = builder.enable_all().build().map_err(Failure::unable)?;
     let result = match command {

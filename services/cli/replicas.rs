@@ -31,7 +31,7 @@ pub struct ReplicaFlags {
 }
 
 fn lease(text: &str) -> Result<Duration, String> {
-    let lease = preflight_sandbox_executor::parse_duration(text).map_err(|error| error.to_string())?;
+    let lease = preflight_core::settings::parse_duration(text).map_err(|error| error.to_string())?;
     (SHORTEST_LEASE..=LONGEST_LEASE).contains(&lease).then_some(lease).ok_or_else(|| "expected 1s to 10m".to_owned())
 }
 

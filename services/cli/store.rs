@@ -3,8 +3,8 @@
 use std::{env, fmt, path::PathBuf, time::Duration};
 
 use clap::Args;
+use preflight_core::settings::parse_duration;
 use preflight_library::Library;
-use preflight_sandbox_executor::parse_duration;
 use preflight_store::{Error, Redis, Retention, Sqlite, redis, sqlite};
 
 use crate::{

@@ -27,7 +27,7 @@ impl Check {
     pub(crate) async fn await_chips(&self, queued_at: Millis, flight: &Flight) -> Result<bool, Early> {
         let Some(cap) = self.checker.0.max_chips else { return Ok(false) };
         let (expected, timeouts) = (&self.verified.expectation, self.options.choices.timeouts);
-        let chips: u32 = expected.roles.iter().map(|role| role.pods * role.chips).sum();
+        let chips = expected.chips();
         if chips > cap {
             return Err((Cause::ChipCap, format!("the slice has {chips} chips, and the cap is {cap}")).into());
         }

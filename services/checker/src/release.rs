@@ -63,7 +63,7 @@ impl Follower<'_> {
     }
 
     pub(crate) fn holds_chips(&self) -> bool {
-        let has_chips = |role: &String| self.expected.roles.iter().any(|it| it.name == *role && it.chips > 0);
+        let has_chips = |role: &String| self.expected.has_chips(role);
         self.seen.pods.values().any(|pod| pod.bound_at.is_some() && pod.released_at.is_none() && has_chips(&pod.role))
     }
 }

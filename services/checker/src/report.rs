@@ -33,7 +33,7 @@ fn state(state: HostState) -> v1::HostState {
 }
 
 pub(crate) fn progress(phase: v1::Phase, detail: String, seen: &Observations, expected: &Expectation) -> v1::Progress {
-    let gang: u32 = expected.roles.iter().filter(|role| role.chips > 0).map(|role| role.pods).sum();
+    let gang = expected.hosts();
     let known = hosts(seen, expected).into_iter().filter(|host| host.chips > 0).map(|host| state(host.state));
     let hosts = known.chain(std::iter::repeat(v1::HostState::Pending)).take(gang as usize).map(i32::from).collect();
     let timeline = (seen.queued_at > 0).then(|| timeline(seen, expected));
@@ -84,7 +84,7 @@ pub fn verdict_with_hosts(verdict: &Verdict, seen: &Observations, expected: &Exp
 
 /// What the library keeps of a run, less its names.
 pub(crate) fn run(verdict: &v1::Verdict, seen: &Observations, expected: &Expectation) -> v1::Run {
-    let on_chips = seen.pods.values().filter(|pod| expected.roles.iter().any(|it| it.name == pod.role && it.chips > 0));
+    let on_chips = seen.pods.values().filter(|pod| expected.has_chips(&pod.role));
     let versions: BTreeSet<_> = on_chips.map(|pod| pod.node_version.clone()).filter(|it| !it.is_empty()).collect();
     let logs = seen.pods.values().flat_map(|pod| pod.containers.values()).map(|container| &container.log);
     v1::Run {

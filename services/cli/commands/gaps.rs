@@ -7,8 +7,8 @@ use preflight_controller::{
     gaps::{Attempt, Clients, Gap},
     monitor::Survey,
 };
+use preflight_core::settings::parse_duration as duration;
 use preflight_proto::v1::Outcome;
-use preflight_sandbox_executor::parse_duration as duration;
 use serde_json::json;
 
 use crate::{

@@ -2,6 +2,7 @@
 
 use std::{io::Write, process::ExitCode, time::Duration};
 
+use preflight_core::settings::parse_duration;
 use preflight_proto::v1::{
     CleanupSandboxesRequest, CleanupSandboxesResponse, ListSandboxBackendsRequest, ListSandboxBackendsResponse,
     SandboxBackend, SandboxCapabilities, SandboxCleanup, SandboxCommand, SandboxOutput, SandboxSpec,
@@ -11,7 +12,7 @@ use preflight_rpc::{Channel, Services, convert};
 use preflight_sandbox_executor::{
     Executor, Settings,
     client::{Error, Finished, Sandbox},
-    parse_duration, registry,
+    registry,
 };
 
 use crate::{

@@ -25,11 +25,15 @@ const RECALL_LIMIT: Duration = Duration::from_secs(5);
 /// A request's plan, and the checker's result if it has one at once.
 pub(crate) type Prospect = Result<(Arc<Plan>, Option<CheckResult>), Status>;
 
-type Updates = watch::Receiver<Derivation>;
+/// A derivation that has been recorded.
+pub(crate) enum Started {
+    Ended(Box<Derivation>),
+    Running(watch::Receiver<Derivation>),
+}
 
 impl Generator {
     /// Returns once the derivation is recorded. That goes on, like the work, if the caller leaves.
-    pub(crate) async fn start(&self, request: DeriveRequest) -> Result<Updates, Status> {
+    pub(crate) async fn start(&self, request: DeriveRequest) -> Result<Started, Status> {
         if self.stopping.is_cancelled() {
             return Err(Status::unavailable("the generator is shutting down"));
         }
@@ -56,7 +60,7 @@ impl Generator {
         status::overloaded(format!("this generator is at its limit of {most} derivations (--max-derivations)"), wait)
     }
 
-    async fn record(&self, mut request: DeriveRequest) -> Result<Updates, Status> {
+    async fn record(&self, mut request: DeriveRequest) -> Result<Started, Status> {
         let (request_id, request_digest) = plan::normalize(&mut request)?;
         let key = Some(request_id.clone()).filter(|id| !id.is_empty()).map(Key::RequestId);
         let create_time = Some(convert::now());
@@ -75,43 +79,41 @@ impl Generator {
             traceparent: traceparent.clone(),
             ..plan.derivation.clone()
         };
-        let opening = OpenDerivationRequest {
+        let opening = || OpenDerivationRequest {
             request_digest: request_digest.clone(),
             source_manifest: plan.source_manifest.clone(),
             ..Default::default()
         };
         if let Some(ended) = self.known_answer(&plan, recalled, fresh) {
-            let record =
-                self.open(OpenDerivationRequest { derivation: Some(ended.clone()), ..opening.clone() }).await?;
+            let record = self.open(OpenDerivationRequest { derivation: Some(ended.clone()), ..opening() }).await?;
             // Otherwise this is a repeat of a request that is still under way.
             match record.derivation.filter(has_ended) {
                 Some(recorded) if recorded.id == id => {
                     telemetry::ended(&ended);
-                    return Ok(watch::channel(ended).1);
+                    return Ok(Started::Ended(ended.into()));
                 }
-                Some(earlier) => return Ok(watch::channel(earlier).1),
+                Some(earlier) => return Ok(Started::Ended(earlier.into())),
                 None => {}
             }
         }
 
-        let plan = Plan { derivation: fresh(), ..Plan::clone(&plan) };
         let Ok(room) = self.room.clone().try_acquire_owned() else {
             return self.answer_from_history(key, &request_digest, self.overloaded(Duration::from_secs(5))).await;
         };
-        let lease = self.new_lease();
+        let (lease, plan) = (self.new_lease(), Plan { derivation: fresh(), ..Plan::clone(&plan) });
         let opening = OpenDerivationRequest {
             derivation: Some(Derivation { verdict: None, ..plan.derivation.clone() }),
             lease: Some(lease.clone()),
             work: if self.config.successors == Successors::Repeats { None } else { plan.work() },
-            ..opening
+            ..opening()
         };
         let record = self.open(opening).await?;
         let recorded = record.derivation.clone().unwrap_or_default();
         if has_ended(&recorded) {
-            return Ok(watch::channel(recorded).1);
+            return Ok(Started::Ended(recorded.into()));
         }
         let joined = self.updates_of(&recorded.id).filter(|_| record.holder != lease.holder);
-        Ok(joined.unwrap_or_else(|| Tenure::begin(self, record, Some(plan), lease, room)))
+        Ok(Started::Running(joined.unwrap_or_else(|| Tenure::begin(self, record, Some(plan), lease, room))))
     }
 
     async fn prospect(&self, request: DeriveRequest) -> Prospect {
@@ -148,14 +150,14 @@ impl Generator {
         key: Option<Key>,
         request_digest: &str,
         failure: Status,
-    ) -> Result<Updates, Status> {
+    ) -> Result<Started, Status> {
         let Some(key) = key else { return Err(failure) };
         let record = self.load(key).await.ok().filter(|record| record.request_digest == request_digest);
         let Some(derivation) = record.and_then(|record| record.derivation) else { return Err(failure) };
         if has_ended(&derivation) {
-            return Ok(watch::channel(derivation).1);
+            return Ok(Started::Ended(derivation.into()));
         }
-        self.updates_of(&derivation.id).ok_or_else(|| match status::retry_hint(&failure) {
+        self.updates_of(&derivation.id).map(Started::Running).ok_or_else(|| match status::retry_hint(&failure) {
             Some(_) => failure,
             None => Status::unavailable("another generator is working on this request; ask again later"),
         })

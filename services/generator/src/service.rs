@@ -9,7 +9,7 @@ use preflight_rpc::{access, ending, status::invalid};
 use tokio::sync::watch;
 use tonic::{Request, Response, Status};
 
-use crate::{Generator, POLL, check::RELEASE_UNCONFIRMED, tenure::has_ended};
+use crate::{Generator, POLL, check::RELEASE_UNCONFIRMED, intake::Started, tenure::has_ended};
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -20,9 +20,13 @@ impl GeneratorService for Generator {
     async fn derive(&self, request: Request<DeriveRequest>) -> Reply<DeriveResponse> {
         let (_, caller, mut request) = request.into_parts();
         access::vet(&caller, &mut request.options)?;
-        let mut updates = self.start(request).await?;
-        let ended = updates.wait_for(has_ended).await.map(|ended| ended.clone());
-        let derivation = ended.map_err(|_| lost_track(&updates.borrow()))?;
+        let derivation = match self.start(request).await? {
+            Started::Ended(derivation) => *derivation,
+            Started::Running(mut updates) => {
+                let ended = updates.wait_for(has_ended).await.map(|ended| ended.clone());
+                ended.map_err(|_| lost_track(&updates.borrow()))?
+            }
+        };
         Ok(Response::new(DeriveResponse { derivation: Some(unless_refused(derivation)?) }))
     }
 
@@ -30,7 +34,10 @@ impl GeneratorService for Generator {
         let (_, caller, StartDerivationRequest { request }) = request.into_parts();
         let mut request = request.ok_or_else(|| invalid("the field `request` is not set"))?;
         access::vet(&caller, &mut request.options)?;
-        let derivation = self.start(request).await?.borrow().clone();
+        let derivation = match self.start(request).await? {
+            Started::Ended(derivation) => *derivation,
+            Started::Running(updates) => updates.borrow().clone(),
+        };
         Ok(Response::new(StartDerivationResponse { derivation: Some(unless_refused(derivation)?) }))
     }
 

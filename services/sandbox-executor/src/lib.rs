@@ -19,7 +19,7 @@ mod wire;
 pub use agent::run_if_agent;
 pub use backend::Error;
 pub use service::Executor;
-pub use settings::{Settings, parse_duration};
+pub use settings::Settings;
 
 /// The log target for what sandboxes do.
 const AUDIT: &str = "preflight::audit";

@@ -3,6 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::{builder::BoolishValueParser, value_parser};
+use preflight_core::settings::parse_duration;
 
 use crate::{
     backends::agentcore,
@@ -112,14 +113,6 @@ impl Settings {
     pub(crate) fn agent(&self) -> std::io::Result<PathBuf> {
         self.sandbox_agent.clone().map_or_else(std::env::current_exe, Ok)?.canonicalize()
     }
-}
-
-/// Reads a duration such as `90s` or `1h30m`.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let span = if text == "0" { Ok(jiff::Span::new()) } else { text.parse::<jiff::Span>() };
-    let signed = span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
-    let signed = signed.map_err(|_| "expected a number and a unit, such as 90s, 15m, 1h30m or 7d")?;
-    signed.try_into().map_err(|_| "a duration cannot be negative".into())
 }
 
 fn parse_timeout(text: &str) -> Result<Duration, String> {

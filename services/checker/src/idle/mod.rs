@@ -33,7 +33,7 @@ pub(crate) async fn claim(
     asked: &IdleSlice,
 ) -> Result<Vec<String>, Stop> {
     let specs = plan.specs_with_chips();
-    let pods = expected.roles.iter().filter(|role| role.chips > 0).map(|role| role.pods).sum();
+    let pods = expected.hosts();
     let obstacle = |error| api::obstacle(&error, expected);
 
     let busy = busy_nodes(&cluster.namespace).await.map_err(obstacle)?;

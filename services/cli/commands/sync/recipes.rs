@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use preflight_core::slug;
 use preflight_proto::v1::{DeleteRecipeRequest, LearnedRecipe, ListRecipesRequest, UpdateRecipeRequest, item};
-use preflight_store::entry::slug;
 use tonic::Code;
 
 use super::{

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use preflight_core::slug;
 use preflight_core::yaml;
-use preflight_store::entry::slug;
 
 use super::{
     Checked,

@@ -27,6 +27,23 @@ pub struct Expectation {
     pub not_covered: Vec<String>,
 }
 
+impl Expectation {
+    /// The pods that hold chips.
+    pub fn hosts(&self) -> u32 {
+        self.roles.iter().filter(|role| role.chips > 0).map(|role| role.pods).sum()
+    }
+
+    /// The chips that they hold in all.
+    pub fn chips(&self) -> u32 {
+        self.roles.iter().fold(0, |chips, role| role.pods.saturating_mul(role.chips).saturating_add(chips))
+    }
+
+    /// Whether the pods of a role hold any.
+    pub fn has_chips(&self, role: &str) -> bool {
+        self.roles.iter().any(|it| it.name == role && it.chips > 0)
+    }
+}
+
 /// Pods that are alike. They carry the role's name in the label [`ROLE`](crate::labels::ROLE).
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Role {

@@ -40,7 +40,8 @@ static BY_NAME: LazyLock<Regex> = LazyLock::new(|| {
 
 /// The text with every credential that can be recognised replaced.
 pub fn mask(text: &str) -> Cow<'_, str> {
-    let formed = BY_FORM.replace_all(text, format!("${{lead}}${{user}}${{login}}{REDACTED}${{at}}"));
+    static KEPT: LazyLock<String> = LazyLock::new(|| format!("${{lead}}${{user}}${{login}}{REDACTED}${{at}}"));
+    let formed = BY_FORM.replace_all(text, KEPT.as_str());
     match hide_named(&formed) {
         Some(masked) => Cow::Owned(masked),
         None => formed,
@@ -48,6 +49,8 @@ pub fn mask(text: &str) -> Cow<'_, str> {
 }
 
 fn hide_named(text: &str) -> Option<String> {
+    // Most strings of a manifest are one word, with nothing to part a name from a value.
+    memchr::memchr3(b'=', b':', b' ', text.as_bytes())?;
     let secret = |found: &Captures<'_>| {
         let value = found.name("single").or(found.name("double")).or(found.name("bare"))?;
         let (name, before) = (&found["name"], &text[..found.get_match().start()]);
@@ -103,7 +106,7 @@ fn holds_credential(name: &str, value: &str) -> bool {
 /// Masks every string of an object, and the values that only a neighbouring name or key marks as credentials.
 pub fn mask_object(value: &mut Value) {
     let hide = |name: &str, value: &mut Value| {
-        if value.is_number() && names_credential(name) || holds_credential(name, value.text()) {
+        if names_credential(name) && (value.is_number() || holds_credential(name, value.text())) {
             *value = REDACTED.into();
         }
     };

@@ -15,6 +15,7 @@ use crate::{
     rules::{self, Built},
     settings::{Choices, Operator, Timeouts},
     shape::Shape,
+    slug::label,
     template,
     verdict::Verdict,
     yaml,
@@ -111,7 +112,7 @@ impl Preflight {
     /// The preflight, and the objects that its manifest spells.
     pub(crate) fn of(built: &Built, source: &Source, timeouts: Timeouts) -> (Self, Objects) {
         let fingerprint = built.template.fingerprint(built.expectation.step.as_ref());
-        let name = format!("pf-{}-{}", slug(source.name(), NAME_BYTES), &fingerprint[..8]);
+        let name = format!("pf-{}-{}", label(source.name(), NAME_BYTES), &fingerprint[..8]);
         let objects = built.template.render(&name, timeouts);
         let mut images = BTreeSet::new();
         objects.workload.each(&mut |value| {
@@ -129,11 +130,4 @@ impl Preflight {
         };
         (preflight, objects)
     }
-}
-
-/// A DNS label made from any text.
-pub(crate) fn slug(text: &str, max_bytes: usize) -> String {
-    let words: Vec<&str> = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    let slug = if words.is_empty() { "job".to_owned() } else { words.join("-").to_ascii_lowercase() };
-    slug[..slug.len().min(max_bytes)].trim_end_matches('-').to_owned()
 }

@@ -83,3 +83,11 @@ impl Default for Timeouts {
         Self { queue: Duration::from_hours(1), start: Duration::from_mins(15), run: Duration::from_mins(30) }
     }
 }
+
+/// Reads a duration such as `90s` or `1h30m`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let span = if text == "0" { Ok(jiff::Span::new()) } else { text.parse::<jiff::Span>() };
+    let signed = span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
+    let signed = signed.map_err(|_| "expected a number and a unit, such as 90s, 15m, 1h30m or 7d")?;
+    signed.try_into().map_err(|_| "a duration cannot be negative".into())
+}

@@ -39,11 +39,15 @@ pub fn read_as<T: DeserializeOwned>(text: &str) -> Result<T, Refusal> {
 
 /// The objects as YAML documents.
 pub fn write<'a>(objects: impl IntoIterator<Item = &'a Value>) -> String {
-    let document = |object: &Value| {
+    let mut text = String::new();
+    for object in objects {
+        if !text.is_empty() {
+            text.push_str("---\n");
+        }
         let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX, min_fold_chars: usize::MAX };
-        serde_saphyr::to_string_with_options(object, options).expect("JSON values have a YAML form")
-    };
-    objects.into_iter().map(document).collect::<Vec<_>>().join("---\n")
+        serde_saphyr::to_fmt_writer_with_options(&mut text, object, options).expect("JSON values have a YAML form");
+    }
+    text
 }
 
 fn bounded(text: &str) -> Result<&str, Refusal> {

@@ -127,7 +127,7 @@ fn has_settled(faults: &[Fault], now: Millis) -> bool {
 }
 
 fn pass(seen: &Observations, expected: &Expectation) -> Verdict {
-    let hosts: u32 = expected.roles.iter().filter(|role| role.chips > 0).map(|role| role.pods).sum();
+    let hosts = expected.hosts();
     let count = |n: u32, noun: &str| format!("{n} {noun}{}", if n == 1 { "" } else { "s" });
     let work = match &expected.step {
         Some(step) => format!("finished {}", count(step.steps, "step")),

@@ -51,9 +51,9 @@ pub(crate) fn missing(seen: &Observations, expected: &Expectation) -> usize {
 
 /// What a refusal for quota means. A quota below one slice never clears.
 pub(crate) fn quota(message: &str, expected: &Expectation) -> Cause {
-    let chips: u64 = expected.roles.iter().map(|role| u64::from(role.pods) * u64::from(role.chips)).sum();
+    let chips = expected.chips();
     let limit = CHIP_QUOTA.captures(message.as_bytes()).and_then(|found| str::from_utf8(&found[1]).ok()?.parse().ok());
-    if limit.is_some_and(|limit: u64| limit < chips) { Cause::QuotaTooSmall } else { Cause::QuotaInUse }
+    if limit.is_some_and(|limit: u64| limit < chips.into()) { Cause::QuotaTooSmall } else { Cause::QuotaInUse }
 }
 
 /// What stands in the way of the pods that have not started, the most telling first.

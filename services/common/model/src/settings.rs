@@ -188,8 +188,6 @@ fn price(text: &str) -> Result<(String, Price), &'static str> {
 }
 
 fn wallclock(text: &str) -> Result<Duration, &'static str> {
-    let signed =
-        text.parse::<jiff::Span>().and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
-    let positive = signed.ok().filter(jiff::SignedDuration::is_positive);
-    positive.map(|signed| signed.unsigned_abs()).ok_or("expected a time above zero, such as 90s, 15m or 1h30m")
+    let positive = preflight_core::settings::parse_duration(text).ok().filter(|time| !time.is_zero());
+    positive.ok_or("expected a time above zero, such as 90s, 15m or 1h30m")
 }

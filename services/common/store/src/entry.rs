@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use preflight_core::slug;
 use preflight_proto::v1::{Entry, Level, Outcome, Run, Shape};
 use prost::Message;
 
@@ -105,14 +106,6 @@ pub fn names(entry: &Entry) -> impl Iterator<Item = String> + use<> {
     let hash = fingerprint(entry).rsplit(':').next().unwrap_or_default();
     let marked = slug(&format!("{stem}-{}", slug(hash, 8)), usize::MAX);
     [first, marked.clone()].into_iter().chain((2..).map(move |number| format!("{marked}-{number}")))
-}
-
-/// Lower-case letters and digits, with one dash for each run of anything else.
-pub fn slug(text: &str, max_bytes: usize) -> String {
-    let words: Vec<_> = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    let mut slug = words.join("-").to_ascii_lowercase();
-    slug.truncate(max_bytes);
-    slug.trim_end_matches('-').to_owned()
 }
 
 /// The text that a search looks in, in lower case.

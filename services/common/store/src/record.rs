@@ -3,7 +3,7 @@
 use std::{mem, time::Duration};
 
 use jiff::Timestamp;
-use preflight_proto::v1::{Derivation, Preflight, Record, State, Verdict};
+use preflight_proto::v1::{Record, State};
 use prost::Message;
 use sha2::{Digest, Sha256};
 
@@ -58,10 +58,13 @@ pub(crate) struct Row {
 }
 
 impl Row {
-    pub(crate) fn new(record: &Record, retention: Retention, now: Timestamp) -> Self {
-        let (now, mut rest) = (now.as_microsecond(), record.clone());
-        let bulk = take_bulk(&mut rest).encode_to_vec();
-        let derivation = rest.derivation.get_or_insert_default();
+    /// The record is taken apart to save copying it, and is whole again when this returns.
+    pub(crate) fn new(record: &mut Record, retention: Retention, now: Timestamp) -> Self {
+        let (now, mut large) = (now.as_microsecond(), Record::default());
+        swap_bulk(record, &mut large);
+        let (bulk, summary, rest) = (large.encode_to_vec(), summary(record).encode_to_vec(), record.encode_to_vec());
+        swap_bulk(record, &mut large);
+        let derivation = record.derivation.get_or_insert_default();
 
         let past = |time: Option<_>| time.map_or(now, |time| microseconds(time).clamp(1, now));
         let spent = derivation.usage.is_some_and(|usage| usage.slice_runs > 0 || usage.model_calls > 0);
@@ -77,26 +80,26 @@ impl Row {
             standing,
             until,
             drops_until: drops.then(|| now.saturating_sub(retention.grace.as_micros().try_into().unwrap_or(i64::MAX))),
-            summary: summary(&rest).encode_to_vec(),
-            rest: rest.encode_to_vec(),
+            summary,
+            rest,
             hash: Sha256::digest(&bulk).to_vec(),
             bulk,
         }
     }
 }
 
-fn take_bulk(record: &mut Record) -> Record {
-    let preflight = record.derivation.as_mut().and_then(|derivation| derivation.preflight.as_mut());
-    let preflight = preflight.map(|it| Preflight {
-        manifest: mem::take(&mut it.manifest),
-        changes: mem::take(&mut it.changes),
-        ..Preflight::default()
-    });
-    let verdict = record.derivation.as_mut().and_then(|derivation| derivation.verdict.as_mut());
-    let verdict = verdict.map(|it| Verdict { hosts: mem::take(&mut it.hosts), ..Verdict::default() });
-    let derivation = Some(Derivation { preflight, verdict, ..Derivation::default() });
-    let (source_manifest, work) = (mem::take(&mut record.source_manifest), record.work.take());
-    Record { derivation, source_manifest, work, ..Record::default() }
+fn swap_bulk(record: &mut Record, bulk: &mut Record) {
+    mem::swap(&mut record.source_manifest, &mut bulk.source_manifest);
+    mem::swap(&mut record.work, &mut bulk.work);
+    let (derivation, bulk) = (record.derivation.get_or_insert_default(), bulk.derivation.get_or_insert_default());
+    if let Some(preflight) = &mut derivation.preflight {
+        let bulk = bulk.preflight.get_or_insert_default();
+        mem::swap(&mut preflight.manifest, &mut bulk.manifest);
+        mem::swap(&mut preflight.changes, &mut bulk.changes);
+    }
+    if let Some(verdict) = &mut derivation.verdict {
+        mem::swap(&mut verdict.hosts, &mut bulk.verdict.get_or_insert_default().hosts);
+    }
 }
 
 /// Puts the two parts of a [`Row`] together again.
@@ -118,7 +121,7 @@ fn microseconds(time: pbjson_types::Timestamp) -> i64 {
 /// A record as lists show it: without manifests, changes and hosts.
 pub fn summary(record: &Record) -> Record {
     let mut record = record.clone();
-    take_bulk(&mut record);
+    swap_bulk(&mut record, &mut Record::default());
     if let Some(derivation) = &mut record.derivation {
         derivation.recipe_skeleton.clear();
         if let Some(verdict) = &mut derivation.verdict {

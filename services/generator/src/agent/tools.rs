@@ -118,7 +118,7 @@ impl Work<'_> {
 
     /// That a preflight is stored says nothing of this job, so its recipe is checked and reviewed like any candidate.
     async fn reuse(&self, Reuse { name, reason }: Reuse) -> ToolOutcome<Ending> {
-        let request = GetEntryRequest { key: Some(Key::Name(entry::slug(&name, usize::MAX))) };
+        let request = GetEntryRequest { key: Some(Key::Name(preflight_core::slug(&name, usize::MAX))) };
         let stored = self.generator.library.clone().get_entry(request).await.map_err(unreachable)?;
         let stored = stored.into_inner().entry.unwrap_or_default();
         let name = entry::name(&stored).to_owned();

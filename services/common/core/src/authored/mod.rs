@@ -14,11 +14,11 @@ use crate::{
     Refusal, Source,
     command::{Sighting, settings::Settings},
     kinds,
-    preflight::slug,
     recipe::{Recipe, Style, plain_key, repository, skeleton},
     rules,
     settings::{Choices, Operator},
     shape::Shape,
+    slug::label,
     stop::{Stop, shown},
     storage::BUCKET,
     yaml,
@@ -157,7 +157,7 @@ fn write(sighting: &Sighting, edits: &Edits) -> Result<Recipe, Refusal> {
     let (image, stem) = (repository(&sighting.image), skeleton::stem(&sighting.program));
     let key = crate::template::hash(&format!("{image} {}", sighting.program));
     let mut recipe = json!({
-        "name": format!("{}-{}-{}", slug(image.rsplit('/').next().unwrap_or(image), 24), slug(stem, 24), &key[..8]),
+        "name": format!("{}-{}-{}", label(image.rsplit('/').next().unwrap_or(image), 24), label(stem, 24), &key[..8]),
         "author": "model",
         "match": { "images": [image], "programs": [regex::escape(&sighting.program)] },
         "style": if style == Style::Options { "options" } else { "assignments" },

@@ -151,7 +151,10 @@ fn entry_point_unseen(image: &str, args: &[String], path: &str) -> Stop {
 
 /// A `postStart` hook runs beside the command, where nothing can be shrunk or tidied.
 fn check_hook(container: &Value, started: &Started, path: &str) -> Result<(), Stop> {
-    let argv = container["lifecycle"]["postStart"]["exec"]["command"].texts().map(str::to_owned).collect();
+    let argv = Vec::from_iter(container["lifecycle"]["postStart"]["exec"]["command"].texts().map(str::to_owned));
+    if argv.is_empty() {
+        return Ok(());
+    }
     let hook = trace(&Process { argv, ..started.process.clone() }, path)?;
     match hook
         .calls

@@ -27,8 +27,8 @@ use crate::{
     changes::Notes,
     json::Json,
     pod,
-    preflight::slug,
     shape::{Pool, Shape},
+    slug::label,
     source::{choose, title},
     stop::Stop,
 };
@@ -196,7 +196,7 @@ const MAX_ROLE_BYTES: usize = 16;
 impl Role {
     fn new(name: &str, path: String, template: &Value, groups: u32, size: u32) -> Result<Self, Refusal> {
         let template = pod::read_template(template, &path)?;
-        let name = slug(name, usize::MAX);
+        let name = label(name, usize::MAX);
         // The end of a long name tells roles apart better than its start.
         let name =
             name[name.len().saturating_sub(MAX_ROLE_BYTES)..].trim_start_matches(|c: char| !c.is_ascii_alphabetic());

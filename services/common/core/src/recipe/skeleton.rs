@@ -9,7 +9,7 @@ use crate::{
         Sighting,
         settings::{Setting, Settings},
     },
-    preflight::slug,
+    slug::label,
     storage::BUCKET,
 };
 
@@ -44,7 +44,7 @@ pub(crate) fn write(sighting: &Sighting) -> String {
         "name: {}\nmatch:\n  programs: [{}]\nstyle: {}\n\
          unavailable: its recipe is not finished. Make it run {{steps}} steps on synthetic data, then delete this line\n\
          arguments:\n",
-        quoted(&slug(stem(program), 63)),
+        quoted(&label(stem(program), 63)),
         quoted(&regex::escape(program)),
         if style == Style::Assignments { "assignments" } else { "options" },
     );

@@ -1,7 +1,7 @@
 //! What a recipe must meet beyond its shape.
 
 use super::{Recipe, Rule, lists, plain_key};
-use crate::{Refusal, preflight::slug};
+use crate::{Refusal, slug::label};
 
 const MAX_BYTES: usize = 64 << 10;
 const MAX_PATTERNS: usize = 100;
@@ -33,7 +33,7 @@ pub(crate) const KEPT_VARIABLES: &[&str] = &[
 
 pub(super) fn check(recipe: &Recipe) -> Result<(), Refusal> {
     let refuse = |cause: String| Refusal::at(&format!("recipe {}", recipe.name), cause);
-    if slug(&recipe.name, 63) != recipe.name {
+    if label(&recipe.name, 63) != recipe.name {
         return Err(refuse("its name may hold only lower-case letters, digits and dashes".into()));
     }
     if recipe.text.as_ref().is_some_and(|text| text.len() > MAX_BYTES) {

@@ -89,7 +89,7 @@ impl Redis {
         Ok(None)
     }
 
-    async fn put_record(&self, read: Option<i64>, record: &Record) -> Result<bool> {
+    async fn put_record(&self, read: Option<i64>, record: &mut Record) -> Result<bool> {
         let row = Row::new(record, self.retention, self.now().await?);
         let put = |with_bulk| self.link.send_abreast(writes::record(read, &row, with_bulk, self.retention));
         let answer = match put(false).await? {
@@ -155,8 +155,8 @@ impl Store for Redis {
         shapes.iter().map(|shape| Ok(Shape::decode(shape.as_slice())?)).collect()
     }
 
-    async fn insert_record(&self, record: Record) -> Result<Revised> {
-        while !self.put_record(None, &record).await? {
+    async fn insert_record(&self, mut record: Record) -> Result<Revised> {
+        while !self.put_record(None, &mut record).await? {
             let keys = record.derivation.as_ref().map(|it| (it.id.clone(), it.request_id.clone()));
             let (id, request_id) = keys.unwrap_or_default();
             for key in [RecordKey::Id(id), RecordKey::RequestId(request_id)] {
@@ -176,8 +176,8 @@ impl Store for Redis {
         self.link.send::<Option<Whole>>(call("get", by)).await?.map(revised).transpose()
     }
 
-    async fn replace_record(&self, Revised { record, revision }: Revised) -> Result<bool> {
-        self.put_record(Some(revision), &record).await
+    async fn replace_record(&self, Revised { mut record, revision }: Revised) -> Result<bool> {
+        self.put_record(Some(revision), &mut record).await
     }
 
     async fn records(&self, page: PageRequest) -> Result<Page<Record>> {
@@ -258,10 +258,10 @@ impl Store for Redis {
         rows.into_iter().map(|(position, bytes, bulk)| Ok((position, kind.decode(&bytes, &bulk)?))).collect()
     }
 
-    async fn add_items(&self, items: Vec<Item>) -> Result<Vec<Option<String>>> {
+    async fn add_items(&self, mut items: Vec<Item>) -> Result<Vec<Option<String>>> {
         let now = self.now().await?;
-        let first_name = |entry| entry::names(entry).next().unwrap_or_default();
-        let writes = items.iter().map(|item| match item {
+        let first_name = |entry: &Entry| entry::names(entry).next().unwrap_or_default();
+        let writes = items.iter_mut().map(|item| match item {
             Item::Entry(entry) => writes::entry(0, &entry::named(first_name(entry), entry.clone())),
             Item::Recipe(recipe) => writes::recipe(None, recipe),
             Item::Note(note) => writes::note(note),

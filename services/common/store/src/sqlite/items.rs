@@ -41,7 +41,9 @@ impl Database {
             }
             Item::Recipe(recipe) => self.swap_recipe(None, &recipe)?,
             Item::Note(note) => self.add_note(&note)?,
-            Item::Record(record) => self.insert_record(&Row::new(&record, self.retention, Timestamp::now()))?.is_none(),
+            Item::Record(mut record) => {
+                self.insert_record(&Row::new(&mut record, self.retention, Timestamp::now()))?.is_none()
+            }
             Item::Event(event) => self.append_event(&event)?,
         };
         Ok(added.then_some(name))

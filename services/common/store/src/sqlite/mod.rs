@@ -54,7 +54,7 @@ impl Sqlite {
         Ok(Self(Arc::new(Turns::open(folder, options)?)))
     }
 
-    fn row(&self, record: &Record) -> Row {
+    fn row(&self, record: &mut Record) -> Row {
         Row::new(record, self.0.options.retention, Timestamp::now())
     }
 }
@@ -89,8 +89,8 @@ impl Store for Sqlite {
         self.0.read(Database::shapes).await
     }
 
-    async fn insert_record(&self, record: Record) -> Result<Revised> {
-        let row = self.row(&record);
+    async fn insert_record(&self, mut record: Record) -> Result<Revised> {
+        let row = self.row(&mut record);
         let rival = self.0.write(History, move |database| database.insert_record(&row)).await?;
         Ok(rival.unwrap_or(Revised { record, revision: 0 }))
     }
@@ -99,8 +99,8 @@ impl Store for Sqlite {
         self.0.read(move |database| database.record(&key)).await
     }
 
-    async fn replace_record(&self, Revised { record, revision }: Revised) -> Result<bool> {
-        let row = self.row(&record);
+    async fn replace_record(&self, Revised { mut record, revision }: Revised) -> Result<bool> {
+        let row = self.row(&mut record);
         self.0.write(History, move |database| database.replace_record(&row, revision)).await
     }
 

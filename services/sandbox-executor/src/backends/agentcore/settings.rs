@@ -3,9 +3,9 @@
 use std::{ops::RangeInclusive, time::Duration};
 
 use preflight_aws::agentcore::Lifecycle;
+use preflight_core::settings::parse_duration;
 
 use super::Fault;
-use crate::parse_duration;
 
 const SECONDS: RangeInclusive<u64> = 60..=28_800;
 const LEAST_DEFAULT_IDLE_SECONDS: u64 = 900;
