@@ -41,6 +41,8 @@ pub use watched::FileError;
 
 /// The largest message that is received: room for a source, a candidate and a recipe, each at its own limit.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
+/// Room for a usual derivation in one HTTP/2 frame, since each frame takes a write of its own.
+const MAX_FRAME_BYTES: u32 = 256 << 10;
 
 type Request = http::Request<tonic::body::Body>;
 type Response = http::Response<tonic::body::Body>;

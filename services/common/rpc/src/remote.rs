@@ -53,6 +53,7 @@ fn endpoint(url: &str, credentials: &Credentials) -> Result<Endpoint, AddressErr
     let uri = resolve(url, credentials.allow_plaintext)?;
     let mut endpoint = Endpoint::from(uri.clone())
         .connect_timeout(Duration::from_secs(5))
+        .max_frame_size(crate::MAX_FRAME_BYTES)
         .http2_keep_alive_interval(Duration::from_secs(5))
         .keep_alive_timeout(Duration::from_secs(10));
     if uri.scheme_str() == Some("https") {

@@ -140,6 +140,7 @@ impl Server {
         let guarded = service_fn(move |request| observe::call(request, |it| Box::pin(enter(door.clone(), it))));
         let transport = || {
             tonic::transport::Server::builder()
+                .max_frame_size(crate::MAX_FRAME_BYTES)
                 .http2_keepalive_interval(Some(Duration::from_secs(10)))
                 .http2_keepalive_timeout(Some(Duration::from_secs(20)))
         };
