@@ -62,6 +62,8 @@ async fn sandbox(agents: &AgentFlags, operator: &Operator, client: Option<&Clien
         }
         (Ok(()), name) => Check::ok("sandbox", format!("{name} works")),
         (Err(failure), _) if needed => Check::problem("sandbox", failure, remedy),
-        (Err(failure), _) => Check::warning("sandbox", format!("only agents need one: {failure}"), remedy),
+        (Err(failure), _) => {
+            Check::warning("sandbox", format!("only agents on this machine need one: {failure}"), remedy)
+        }
     }
 }

@@ -40,8 +40,6 @@ pub struct Brief {
     pub arguments: Vec<String>,
     /// Its text, if the manifest has it.
     pub code: Option<String>,
-    /// A recipe to start from.
-    pub skeleton: String,
     /// The workload as the rules reshape it, as YAML. Its program is not shrunk, so it must never be run or shown as a result.
     pub draft: String,
 }
@@ -105,7 +103,6 @@ pub fn brief(source: &Source, operator: &Operator, choices: &Choices) -> Result<
         Err(_) => return Ok(None),
     };
     Ok(Some(Brief {
-        skeleton: skeleton::write(&sighting),
         draft: yaml::write(&[built.template.render("draft", choices.timeouts).workload]),
         repository: repository(&sighting.image).to_owned(),
         arguments: sighting.arguments.iter().map(shown).collect(),

@@ -181,6 +181,7 @@ pub struct Conflict {
 #[serde(deny_unknown_fields)]
 pub struct SliceAxes {
     /// Mesh axes over slices, where -1 takes up what is left. Each becomes 1.
+    #[serde(default)]
     pub axes: Vec<String>,
     /// The axis that is -1 unless it is given.
     #[serde(default)]

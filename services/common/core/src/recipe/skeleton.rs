@@ -13,8 +13,20 @@ use crate::{
     storage::BUCKET,
 };
 
-const LENGTH: &[&str] =
-    &["steps", "max_steps", "num_steps", "*train_steps", "*training_steps", "*.steps", "*.max_steps", "*_iters"];
+const LENGTH: &[&str] = &[
+    "steps",
+    "max_steps",
+    "num_steps",
+    "*train_steps",
+    "*training_steps",
+    "*.steps",
+    "*.max_steps",
+    "*_iters",
+    "total_steps",
+    "max_updates",
+    "num_updates",
+];
+const SLICES: &[&str] = &["num_slices", "*.num_slices", "slice_count"];
 const OUTPUT: &[&str] = &["*output*", "*_dir", "*checkpoint_path", "*save_path", "workdir", "logdir"];
 const INPUT: &[&str] = &["*data*", "*load*", "*resume*", "*model*", "*config*", "*tokenizer*"];
 
@@ -48,20 +60,28 @@ pub(crate) fn write(sighting: &Sighting) -> String {
         quoted(&regex::escape(program)),
         if style == Style::Assignments { "assignments" } else { "options" },
     );
-    let mut kept = Vec::new();
+    let (mut kept, mut counts) = (Vec::new(), Vec::new());
     for key in distinct(settings.all.iter().map(|setting| setting.key.as_str())) {
         let Some(setting) = settings.last(key) else { continue };
-        let (key, was) = (quoted(setting.name()), quoted(&brief(&setting.value.as_str().into())));
+        let key = quoted(setting.name());
+        let was = if setting.is_flag() { "a flag".to_owned() } else { quoted(&brief(&setting.value.as_str().into())) };
         match guess(setting) {
             Some((action, reason)) => {
                 text += &format!("  - keys: [{key}]  # was {was}\n    {action}\n    reason: {reason}\n")
+            }
+            None if lists(SLICES, &setting.key) => counts.push(key),
+            None if BUCKET.is_match(&setting.value) => {
+                kept.push(format!("  - {key}  # {was}: move it up, to drop an input or replace an output\n"))
             }
             None => kept.push(format!("  - {key}  # {was}\n")),
         }
     }
     text += "  # - keys: [synthetic_data]\n  #   flag: true\n  #   reason: production data is not read\n";
-    text +=
-        "# The model, batch and mesh must stay here. Move data, checkpoints and reporting up to `arguments`.\nkeep:\n";
+    if !counts.is_empty() {
+        text += &format!("slices: {{counts: [{}]}}\n", counts.join(", "));
+    }
+    text += "# The model, batch and mesh must stay here. Move the length of the run, data, checkpoints and reporting up to\n\
+             # `arguments`, and a count of slices to `slices`.\nkeep:\n";
     text.extend(kept);
     text + "# proof:\n#   pattern: 'step (?<step>\\d+).* loss (?<loss>\\S+)'\n"
 }
@@ -69,7 +89,7 @@ pub(crate) fn write(sighting: &Sighting) -> String {
 fn guess(setting: &Setting) -> Option<(&'static str, &'static str)> {
     if is_length(&setting.key) {
         Some(("set: '{steps}'", "a short run shows that the job starts and trains"))
-    } else if (lists(OUTPUT, &setting.key) || BUCKET.is_match(&setting.value)) && !lists(INPUT, &setting.key) {
+    } else if lists(OUTPUT, &setting.key) && !lists(INPUT, &setting.key) {
         Some(("replace: '{scratch}'", "output stays in the pod"))
     } else {
         None

@@ -21,6 +21,17 @@ fn an_unknown_program_is_named_with_a_skeleton_that_works_once_finished() {
 }
 
 #[test]
+fn a_skeleton_counts_one_slice_and_takes_no_unnamed_bucket_for_output() {
+    let case = || Case::script("python own.py --max-updates 900 --num-slices 2 --corpus gs://b/in --fast");
+    let skeleton = case().stopped().1.unwrap();
+    let kept = skeleton.split_once("keep:\n").unwrap().1;
+    assert!(kept.contains("\"gs://b/in\": move it up") && kept.contains("\"fast\"  # a flag"), "{skeleton}");
+
+    let finished: String = skeleton.split_inclusive('\n').filter(|line| !line.starts_with("unavailable")).collect();
+    assert_eq!(case().recipe(&finished).made().launched()[1..5], ["--max-updates", "1", "--num-slices", "1"]);
+}
+
+#[test]
 fn a_recipe_sets_drops_and_adds_in_the_programs_own_spelling() {
     let made = Case::script("python own.py gs://in --max-steps 9 --files a b --lr -1 --resume")
         .recipe(
