@@ -38,7 +38,7 @@ impl Emptied {
 pub(crate) fn needs_storage(what: &str) -> Stop {
     Stop::declined(
         format!("{what} production storage, which a preflight does not have"),
-        "Put what it needs in the image, or let the cluster policy allow the volume read-only.",
+        "Put what it needs in the image, or mount it from a volume that the cluster policy allows read-only.",
     )
 }
 
