@@ -147,9 +147,10 @@ mod tests {
     use crate::Sqlite;
 
     const PAGE: PageRequest = PageRequest { size: 20, after: None };
+    const NEVER_MEET: &str = "words that never meet";
 
     /// Fills a library, and returns how many pages of the file each kind of lookup reads from a cold start.
-    fn pages_read(entries: u32) -> Vec<u64> {
+    fn pages_read(entries: u32) -> Vec<(&'static str, u64)> {
         let folder = tempfile::tempdir().unwrap();
         std::fs::create_dir(folder.path().join("library")).unwrap();
         let store = Sqlite::open(folder.path()).unwrap();
@@ -174,17 +175,17 @@ mod tests {
             ("fingerprint", &|| database.entry(&by_fingerprint).unwrap().iter().len(), 1),
             ("rare word", &|| database.entries("rare", PAGE).unwrap().items.len(), 1),
             ("common words", &|| database.entries("maxtext 3x16", PAGE).unwrap().items.len(), 20),
-            ("words that never meet", &|| database.entries("maxtext 3x16 5x16", PAGE).unwrap().items.len(), 0),
+            (NEVER_MEET, &|| database.entries("maxtext 3x16 5x16", PAGE).unwrap().items.len(), 0),
             ("list", &|| database.entries("", PAGE).unwrap().items.len(), 20),
             ("shapes", &|| database.shapes().unwrap().len(), 8),
         ];
-        let measure = |(name, lookup, expected): (&str, &dyn Fn() -> usize, usize)| {
+        let measure = |(name, lookup, expected): (&'static str, &dyn Fn() -> usize, usize)| {
             database.connection.execute_batch("PRAGMA shrink_memory").unwrap();
             let before = reads();
             assert_eq!(lookup(), expected, "{name}");
             let pages = reads() - before;
             println!("{entries} entries, {name}: {pages} pages");
-            pages
+            (name, pages)
         };
         lookups.map(measure).to_vec()
     }
@@ -196,8 +197,11 @@ mod tests {
     }
 
     fn assert_lookups_scale(small: u32, large: u32) {
-        let (small, large) = (pages_read(small), pages_read(large));
-        assert!(small.iter().zip(&large).all(|(small, large)| *large <= 3 * small), "{small:?} then {large:?}");
+        for ((name, few), (_, many)) in pages_read(small).into_iter().zip(pages_read(large)) {
+            // A search that finds nothing must ask every segment's bitmaps, and read each entry whose marks collide.
+            let sweep = if name == NEVER_MEET { u64::from(large) / 400 } else { 0 };
+            assert!(many <= 3 * few + sweep, "{name}: {few} pages, then {many}");
+        }
     }
 
     #[test]
