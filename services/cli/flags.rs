@@ -3,8 +3,11 @@
 use std::{env, net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{Args, ValueEnum, builder::BoolishValueParser};
-use preflight_core::settings::parse_duration as duration;
-use preflight_core::{Policy, recipe::Recipe, settings::Operator};
+use preflight_core::{
+    Policy,
+    recipe::Recipe,
+    settings::{Operator, parse_duration as duration},
+};
 use preflight_proto::v1;
 use preflight_rpc::convert;
 

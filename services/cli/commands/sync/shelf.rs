@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use preflight_core::slug;
-use preflight_core::yaml;
+use preflight_core::{slug, yaml};
 
 use super::{
     Checked,

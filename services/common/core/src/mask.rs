@@ -97,16 +97,19 @@ pub(crate) fn names_credential(name: &str) -> bool {
 }
 
 fn holds_credential(name: &str, value: &str) -> bool {
+    if !names_credential(name) {
+        return false;
+    }
     let lower = value.to_ascii_lowercase();
     let setting = matches!(lower.as_str(), "" | "true" | "false" | "none" | "null" | "0" | "1" | "redacted");
     let path = value.starts_with(['/', '~']) && !name.to_ascii_lowercase().contains("secret_");
-    names_credential(name) && !setting && !path && !value.starts_with('$')
+    !setting && !path && !value.starts_with('$')
 }
 
 /// Masks every string of an object, and the values that only a neighbouring name or key marks as credentials.
 pub fn mask_object(value: &mut Value) {
     let hide = |name: &str, value: &mut Value| {
-        if names_credential(name) && (value.is_number() || holds_credential(name, value.text())) {
+        if value.is_number() && names_credential(name) || holds_credential(name, value.text()) {
             *value = REDACTED.into();
         }
     };
