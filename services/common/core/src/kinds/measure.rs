@@ -20,13 +20,13 @@ const MAX_PODS: u32 = 100_000;
 const MAX_ROLES: usize = 64;
 
 pub(super) fn measure(roles: &mut Vec<Role>, reader: &mut Reader<'_>) -> Result<Shape, Refusal> {
-    roles.retain(|role| role.pods() > 0);
-    if roles.len() > MAX_ROLES || roles.iter().fold(0, |pods, role| role.pods().saturating_add(pods)) > MAX_PODS {
-        return Err(Refusal::at("spec", format!("there are more than {MAX_ROLES} kinds of pod, or {MAX_PODS} pods")));
-    }
     let mut paths = HashSet::new();
     if let Some(twin) = roles.iter().find(|role| !paths.insert(&role.path)) {
         return Err(Refusal::at(&twin.path, "two kinds of pod have this name; give each its own"));
+    }
+    roles.retain(|role| role.pods() > 0);
+    if roles.len() > MAX_ROLES || roles.iter().fold(0, |pods, role| role.pods().saturating_add(pods)) > MAX_PODS {
+        return Err(Refusal::at("spec", format!("there are more than {MAX_ROLES} kinds of pod, or {MAX_PODS} pods")));
     }
     let hosts: Vec<&Role> = roles.iter().filter(|role| role.chips() > 0).collect();
     let platform =

@@ -164,8 +164,10 @@ fn a_gang_that_does_not_fill_its_topology_is_refused_and_an_unlisted_shape_warne
 
 #[test]
 fn two_replicated_jobs_of_one_name_are_refused() {
-    let slice = replicated("slice", 1, 4, tpu_pod(TRAIN));
-    Case::of(job_set(&[slice.clone(), slice])).is_refused("replicatedJobs[slice].template.spec.template: two kinds");
+    for replicas in [1, 0] {
+        let twins = [1, replicas].map(|replicas| replicated("slice", replicas, 4, tpu_pod(TRAIN)));
+        Case::of(job_set(&twins)).is_refused("replicatedJobs[slice].template.spec.template: two kinds");
+    }
 }
 
 #[test]
