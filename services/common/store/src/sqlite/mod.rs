@@ -51,7 +51,7 @@ impl Sqlite {
     /// Opens or creates the store in a folder, and finishes any writing of files that a killed process left undone.
     pub fn open_with(folder: &Path, options: Options) -> Result<Self> {
         create_private_folder(folder)?;
-        Ok(Self(Arc::new(Turns::open(folder, options)?)))
+        Turns::open(folder, options).map(Self)
     }
 
     fn row(&self, record: &mut Record) -> Row {

@@ -92,15 +92,16 @@ pub(super) fn open(folder: &Path) -> Result<Connection> {
     connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY")?;
     connection.set_prepared_statement_cache_capacity(64);
     migrate(&mut connection, MIGRATIONS)?;
-    if folder.join(LOG).metadata().is_ok_and(|log| log.len() > LONG_LOG_BYTES) {
-        empty_log(&connection)?;
-    }
     Ok(connection)
+}
+
+pub(super) fn has_long_log(folder: &Path) -> bool {
+    folder.join(LOG).metadata().is_ok_and(|log| log.len() > LONG_LOG_BYTES)
 }
 
 /// SQLite starts its log afresh only at a write that follows a checkpoint, and forgets the checkpoint when the last
 /// process leaves. Commands that each write once would therefore lengthen it for ever.
-fn empty_log(connection: &Connection) -> Result<()> {
+pub(super) fn empty_log(connection: &Connection) -> Result<()> {
     // A rival or a full disk must not hold up this command, and the next one tries again.
     connection.busy_timeout(Duration::ZERO)?;
     connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(())).ok();
@@ -125,18 +126,6 @@ fn migrate(connection: &mut Connection, migrations: &[&str]) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn commands_that_each_write_once_keep_the_log_short() {
-        let folder = tempfile::tempdir().unwrap();
-        for number in 0..60 {
-            let write = "INSERT INTO bulks VALUES (?, zeroblob(100000))";
-            open(folder.path()).unwrap().execute(write, [[number]]).unwrap();
-            let bytes = folder.path().join(LOG).metadata().unwrap().len();
-            assert!(bytes < 2 * LONG_LOG_BYTES, "{bytes} bytes after {number} commands");
-        }
-        assert_eq!(open(folder.path()).unwrap().query_row("SELECT count(*) FROM bulks", [], |row| row.get(0)), Ok(60));
-    }
 
     #[test]
     fn an_older_database_gets_the_steps_it_lacks_or_none_of_them() {

@@ -3,12 +3,13 @@
 use std::{
     mem,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc},
+    thread,
 };
 
 use tokio::{sync::oneshot, task::spawn_blocking};
 
-use super::{Database, Options};
+use super::{Database, Options, schema};
 use crate::{Error, Result};
 
 /// What a write is of.
@@ -37,10 +38,27 @@ pub(super) struct Turns {
 }
 
 impl Turns {
-    pub(super) fn open(folder: &Path, options: Options) -> Result<Self> {
+    pub(super) fn open(folder: &Path, options: Options) -> Result<Arc<Self>> {
         let main = Database::open(folder, options.retention)?;
         main.heal()?;
-        Ok(Self { folder: folder.into(), options, main: main.into(), spare: None.into(), waiting: Mutex::default() })
+        let (main, spare, waiting) = (main.into(), None.into(), Mutex::default());
+        let turns = Arc::new(Self { folder: folder.into(), options, main, spare, waiting });
+        if schema::has_long_log(folder) {
+            turns.begin_emptying_log();
+        }
+        Ok(turns)
+    }
+
+    /// A command drafts meanwhile, and only its first write waits. If this fails, the next command tries again.
+    fn begin_emptying_log(self: &Arc<Self>) {
+        let (turns, (has_turn, waiting_for_turn)) = (Arc::clone(self), mpsc::channel::<()>());
+        let emptying = move || {
+            let database = lock(&turns.main);
+            drop(has_turn);
+            schema::empty_log(&database.connection)
+        };
+        thread::Builder::new().spawn(emptying).ok();
+        waiting_for_turn.recv().ok();
     }
 
     pub(super) async fn read<T: Send + 'static>(
@@ -119,9 +137,25 @@ mod tests {
     use super::*;
 
     #[tokio::test]
+    async fn commands_that_each_write_once_keep_the_log_short() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || Turns::open(folder.path(), Options::default()).unwrap();
+        for number in 0..60 {
+            let sql = "INSERT INTO bulks VALUES (?, zeroblob(100000))";
+            open().write(Writing::History, move |database| database.execute(sql, [[number]])).await.unwrap();
+            let bytes = folder.path().join("preflight.db-wal").metadata().unwrap().len();
+            assert!(bytes < 2 << 20, "{bytes} bytes after {number} commands");
+        }
+        let count = |database: &Database| {
+            Ok(database.connection.query_row("SELECT count(*) FROM bulks", [], |row| row.get::<_, i64>(0))?)
+        };
+        assert_eq!(open().read(count).await.unwrap(), 60);
+    }
+
+    #[tokio::test]
     async fn a_write_that_fails_is_undone_and_its_neighbours_are_kept() {
         let folder = tempfile::tempdir().unwrap();
-        let turns = Arc::new(Turns::open(folder.path(), Options::default()).unwrap());
+        let turns = Turns::open(folder.path(), Options::default()).unwrap();
         let writes = [1, 10, 100].map(|amount| {
             turns.write(Writing::History, move |database| {
                 database.count("test", amount)?;
