@@ -1,6 +1,6 @@
 //! The shipped recipes, against the lines that their programs print and the programs that they must tell apart.
 
-use std::fs;
+use std::{fs, sync::Arc};
 
 use preflight_core::recipe::Recipe;
 use preflight_testbed::require;
@@ -14,7 +14,11 @@ fn shipped() -> Vec<Recipe> {
     let folder = repository("services/common/core/recipes");
     let mut files: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
     files.sort();
-    files.iter().map(|file| Recipe::parse(&fs::read_to_string(file).unwrap()).unwrap()).collect()
+    files
+        .iter()
+        .map(|file| Recipe::parse(&fs::read_to_string(file).unwrap()).unwrap())
+        .map(Arc::unwrap_or_clone)
+        .collect()
 }
 
 pub(super) fn recipe(name: &str) -> Recipe {

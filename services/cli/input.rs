@@ -92,18 +92,12 @@ pub fn title(path: &Path) -> String {
 
 /// The text of a file, or of standard input for `-`.
 pub fn read(path: &Path) -> Result<String> {
-    parse_file(path, |text| Ok(text.to_owned()))
+    let filled = |text: String| if text.trim().is_empty() { Err(Failure::usage("it is empty")) } else { Ok(text) };
+    text(path).and_then(filled).map_err(|failure| failure.concerning(title(path)))
 }
 
 pub fn parse_file<T>(path: &Path, parse: impl FnOnce(&str) -> std::result::Result<T, Refusal>) -> Result<T> {
-    let parsed = || -> Result<T> {
-        let text = text(path)?;
-        if text.trim().is_empty() {
-            return Err(Failure::usage("it is empty"));
-        }
-        Ok(parse(&text)?)
-    };
-    parsed().map_err(|failure| failure.concerning(title(path)))
+    parse(&read(path)?).map_err(|refusal| Failure::from(refusal).concerning(title(path)))
 }
 
 /// As [`read`], but it may be empty, and a failure does not name it.

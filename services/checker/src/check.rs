@@ -48,7 +48,7 @@ pub(crate) struct Check {
     pub name: String,
     /// The source workload, as KIND/NAME.
     pub source: String,
-    pub verified: Verified,
+    pub verified: Arc<Verified>,
     pub options: RunOptions,
     /// Set where a model wrote the candidate, and the library does not vouch for it.
     pub review: Option<Box<Review>>,

@@ -42,7 +42,7 @@ fn only(result: CheckResult) -> Updates {
 }
 
 /// A review may take longer than a stream may take to open, so it is made within the stream, and ends with it.
-fn without_a_run(verdict: Verdict, verified: Verified, review: Option<Box<Review>>) -> Updates {
+fn without_a_run(verdict: Verdict, verified: Arc<Verified>, review: Option<Box<Review>>) -> Updates {
     let Some(review) = review else { return only(unrun(&verdict, &verified.preflight.fingerprint)) };
     let reviewing = async move {
         let reviewed = review.hold(&verified, verdict, None, &CancellationToken::new()).await;
@@ -69,7 +69,7 @@ impl CheckerService for Checker {
         let request = Arc::new(request);
         Ok(Response::new(match self.triage(&request).await? {
             Triage::Decided(result) => only(*result),
-            Triage::ToReview(verified, review) => without_a_run(verified.verdict.clone(), *verified, Some(review)),
+            Triage::ToReview(verified, review) => without_a_run(verified.verdict.clone(), verified, Some(review)),
             Triage::OnCluster(..) if request.derivation_id.is_empty() => {
                 return Err(status::invalid("derivation_id is needed, since it names the run"));
             }
@@ -131,7 +131,7 @@ async fn describe(cluster: &Cluster, busy: Option<&Busy>) -> Result<DescribeClus
 /// What is left to do for a request once all has been tried that creates nothing and asks no model.
 enum Triage {
     Decided(Box<CheckResult>),
-    ToReview(Box<Verified>, Box<Review>),
+    ToReview(Arc<Verified>, Box<Review>),
     OnCluster(Level, Box<Check>),
 }
 
@@ -163,7 +163,7 @@ impl Checker {
         options.no_reuse |= review.is_some();
         if level == Level::Static {
             return match review {
-                Some(review) => Ok(Triage::ToReview(Box::new(verified), review)),
+                Some(review) => Ok(Triage::ToReview(verified, review)),
                 None => decided(&verified.verdict, &verified.preflight.fingerprint),
             };
         }
@@ -192,7 +192,7 @@ impl Checker {
         &self,
         request: &Arc<CheckRequest>,
         options: &RunOptions,
-    ) -> Result<Result<(String, Verified, Option<RecipeSubject>), Rejection>, Status> {
+    ) -> Result<Result<(String, Arc<Verified>, Option<RecipeSubject>), Rejection>, Status> {
         let (checker, request, options) = (self.clone(), Arc::clone(request), options.clone());
         let verified = tokio::task::spawn_blocking(move || {
             let source =

@@ -116,7 +116,7 @@ pub async fn approve(name: &str, globals: &Globals) -> Result<()> {
             let entry = library.get_entry(GetEntryRequest { key }).await.map_err(|_| missing)?.into_inner().entry;
             let text = entry.unwrap_or_default().recipe;
             let recipe = Recipe::parse(&text).map_err(|_| Failure::usage(format!("{name} has no learned recipe")))?;
-            ApproveRecipeRequest { name: recipe.name, text }
+            ApproveRecipeRequest { name: recipe.name.clone(), text }
         }
         Err(status) => return Err(status.into()),
     };

@@ -115,6 +115,8 @@ pub struct Generator {
     turns: Arc<lanes::Lanes<()>>,
     prospects: Arc<batch::Batches<intake::Prospect>>,
     reading: Arc<Semaphore>,
+    /// Turns at the rules. More at once would only evict one another's drafts before the checker asks for them.
+    cores: Arc<Semaphore>,
     room: Arc<Semaphore>,
     tasks: TaskTracker,
     stopping: CancellationToken,
@@ -132,6 +134,7 @@ impl Generator {
         telemetry::declare();
         Self {
             reading: Arc::new(Semaphore::new(config.max_derivations)),
+            cores: Arc::new(Semaphore::new(2 * std::thread::available_parallelism().map_or(1, usize::from))),
             room: Arc::new(Semaphore::new(config.max_derivations)),
             config: Arc::new(config),
             checker,

@@ -1,5 +1,7 @@
 //! Turns a request into a candidate for the checker, or into the verdict that there is none.
 
+use std::thread;
+
 use preflight_core::{
     Derived, Draft, Refusal, Rejection, Source, authored,
     mask::mask,
@@ -21,6 +23,8 @@ use crate::{
 };
 
 const MAX_REQUEST_ID_BYTES: usize = 256;
+/// A longer source is written out for the record on another core, while it is drafted.
+const LONG_SOURCE_BYTES: usize = 256 << 10;
 
 /// What is to be done for a request.
 #[derive(Clone)]
@@ -90,12 +94,17 @@ impl Generator {
             let derivation = Derivation { source: source.title(), level: check.level, ..Default::default() };
             let mut plan = Plan {
                 derivation,
-                source_manifest: source.manifest(),
+                source_manifest: String::new(),
                 check: Some(check.clone()),
                 notes: Vec::new(),
                 unknown: None,
             };
-            plan.choose_candidate(&source, &origin, operator, choices)?;
+            let is_long = check.source_manifest.len() > LONG_SOURCE_BYTES;
+            plan.source_manifest = thread::scope(|scope| {
+                let writing = is_long.then(|| scope.spawn(|| source.manifest()));
+                plan.choose_candidate(&source, &origin, operator, choices)?;
+                Ok(writing.and_then(|writing| writing.join().ok()).unwrap_or_else(|| source.manifest()))
+            })?;
             if needs_recipe(&plan.derivation)
                 || matches!(origin, Origin::Caller(_)) && plan.derivation.preflight.is_none()
             {
@@ -145,7 +154,7 @@ impl Plan {
             }
             Origin::Library(stored) => match verify(&stored.manifest) {
                 Ok(verified) => {
-                    let fingerprint = verified.preflight.fingerprint;
+                    let fingerprint = verified.preflight.fingerprint.clone();
                     self.describe(&verified.shape, Some(v1::Preflight { fingerprint, ..stored.clone() }));
                     self.submit(&stored.manifest);
                 }

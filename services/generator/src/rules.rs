@@ -23,7 +23,12 @@ impl Generator {
         let rules = Arc::new(rules);
         loop {
             let (config, rules, given) = (Arc::clone(&self.config), Arc::clone(&rules), choices.clone());
-            let applied = tokio::task::spawn_blocking(move || rules(&config.operator, &given)).await;
+            let core = Arc::clone(&self.cores).acquire_owned().await;
+            let applying = move || {
+                let _core = core;
+                rules(&config.operator, &given)
+            };
+            let applied = tokio::task::spawn_blocking(applying).await;
             let refusal = match applied.map_err(|error| Status::internal(format!("the rules broke down: {error}")))? {
                 Ok(result) => return Ok(result),
                 Err(refusal) => refusal,

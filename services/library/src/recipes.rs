@@ -18,7 +18,7 @@ pub(crate) fn rewritten(stored: Option<&LearnedRecipe>, offered: LearnedRecipe) 
         return Err(invalid("the recipe holds a credential; remove it"));
     }
     let (awaits_approval, update_time) = (parsed.harness.is_some(), Some(convert::now()));
-    Ok(LearnedRecipe { name: parsed.name, awaits_approval, approved: false, update_time, ..offered })
+    Ok(LearnedRecipe { name: parsed.name.clone(), awaits_approval, approved: false, update_time, ..offered })
 }
 
 pub(crate) fn missing(name: &str) -> Status {

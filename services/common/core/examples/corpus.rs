@@ -51,7 +51,7 @@ fn examine(bytes: &[u8]) -> Result<(&'static str, Option<Shape>, String), Refusa
         Draft::Stopped { verdict, .. } if verdict.findings[0].code == NEEDS_RECIPE => ("needs-model", verdict.summary),
         Draft::Stopped { verdict, .. } => ("broken", verdict.summary),
         Draft::Ready(draft) => match verify(&source, &draft.manifest, &operator, &choices) {
-            Ok(verified) => ("derive", verified.preflight.manifest),
+            Ok(verified) => ("derive", verified.preflight.manifest.clone()),
             Err(rejection) => ("unsound", format!("{rejection:?}")),
         },
     };

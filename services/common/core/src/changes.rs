@@ -107,7 +107,6 @@ pub(crate) fn brief(value: &Value) -> String {
 }
 
 /// The items in their order, each once.
-pub(crate) fn distinct<T: Clone + Eq + std::hash::Hash>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut seen = std::collections::HashSet::new();
-    items.into_iter().filter(|item| seen.insert(item.clone())).collect()
+pub(crate) fn distinct<T: Eq + std::hash::Hash>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    Vec::from_iter(indexmap::IndexSet::<T>::from_iter(items))
 }

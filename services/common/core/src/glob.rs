@@ -2,6 +2,10 @@
 
 /// Whether the whole of `name` fits the pattern, in which `*` stands for any text.
 pub(crate) fn fits(pattern: &str, name: &str) -> bool {
+    // Most patterns of a list are ruled out by their first letter.
+    if pattern.bytes().next().is_some_and(|first| first != b'*' && Some(first) != name.bytes().next()) {
+        return false;
+    }
     let Some((head, rest)) = pattern.split_once('*') else { return pattern == name };
     let (middle, tail) = rest.rsplit_once('*').unwrap_or(("", rest));
     let between = name.strip_prefix(head).and_then(|name| name.strip_suffix(tail));

@@ -98,7 +98,7 @@ pub(crate) fn completion_index() -> Value {
 
 /// The label or annotation that a variable reads.
 pub(crate) fn referenced_key(variable: &Value) -> Option<&str> {
-    variable["valueFrom"]["fieldRef"]["fieldPath"].text().strip_suffix("']")?.split_once("['").map(|(_, key)| key)
+    variable.at("valueFrom")["fieldRef"]["fieldPath"].text().strip_suffix("']")?.split_once("['").map(|(_, key)| key)
 }
 
 /// The first way in which a pod reaches into its host, if it does.
@@ -174,7 +174,7 @@ fn read_container(container: &mut Value, path: &str) -> Result<(), Refusal> {
     strings(container, path, "args", Value::is_array)?;
     named(container, path, "volumeMounts")?;
     named(container, path, "env")?;
-    for variable in container.items_under("env") {
+    for variable in container.items_under("env").iter_mut().filter(|variable| !variable.at("value").is_string()) {
         let place = item(&field(path, "env"), 0, variable);
         variable.get_mut("value").map(|value| string(value, &place)).transpose()?;
     }
@@ -194,7 +194,7 @@ fn named(object: &Value, path: &str, key: &str) -> Result<(), Refusal> {
     if list.items().len() > MAX_LIST_ITEMS {
         return Err(Refusal::at(&field(path, key), format!("there are more than {MAX_LIST_ITEMS} items")));
     }
-    if !list.is_null() && (!list.is_array() || list.items().iter().any(|item| item["name"].text().is_empty())) {
+    if !list.is_null() && (!list.is_array() || list.items().iter().any(|item| item.at("name").text().is_empty())) {
         return Err(Refusal::at(&field(path, key), "this must be a list of items that each have a `name`"));
     }
     Ok(())

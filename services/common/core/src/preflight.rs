@@ -18,7 +18,6 @@ use crate::{
     slug::label,
     template,
     verdict::Verdict,
-    yaml,
 };
 
 /// How much of the source's name goes into the preflight's, which must leave room for a role and an index.
@@ -54,7 +53,7 @@ pub struct Derived {
 #[derive(Debug, Clone)]
 pub enum Draft {
     /// A candidate, still to be verified.
-    Ready(Preflight),
+    Ready(Arc<Preflight>),
     /// No preflight: the program is unknown (`NEEDS_RECIPE`), or the source is plainly broken.
     Stopped {
         /// Inconclusive or failed, at the static level.
@@ -76,7 +75,7 @@ pub(crate) struct Drafted {
     /// What a ready draft was made from, and the objects that its manifest spells.
     pub made: Option<(Built, Objects)>,
     /// The draft, if it meets the invariants, once someone has asked.
-    pub verified: OnceLock<Option<Verified>>,
+    pub verified: OnceLock<Option<Arc<Verified>>>,
 }
 
 impl Drafted {
@@ -97,7 +96,7 @@ impl Drafted {
         let (draft, made) = match rules::build(source, workload, operator, choices) {
             Ok(built) => {
                 let (preflight, objects) = Preflight::of(&built, source, choices.timeouts);
-                (Draft::Ready(preflight), Some((built, objects)))
+                (Draft::Ready(preflight.into()), Some((built, objects)))
             }
             Err(stop) => {
                 let (verdict, recipe_skeleton) = stop.verdict()?;
@@ -119,9 +118,14 @@ impl Preflight {
             let image = value.at("image");
             images.extend(image.as_str().or(image["reference"].as_str()).map(str::to_owned));
         });
-        let named = |change: &Change| Change { to: template::fill(&change.to, &name, timeouts), ..change.clone() };
+        let named = |change: &Change| Change {
+            path: change.path.clone(),
+            from: change.from.clone(),
+            to: template::fill(&change.to, &name, timeouts),
+            reason: change.reason.clone(),
+        };
         let preflight = Self {
-            manifest: yaml::write(objects.all()),
+            manifest: objects.manifest(),
             changes: distinct(built.notes.changes.iter().map(named)),
             features: built.features.clone(),
             images: images.into_iter().collect(),

@@ -1,6 +1,6 @@
 //! The choices that a derivation is made under.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use crate::{Policy, recipe::Recipe, shape::Pool};
 
@@ -37,7 +37,7 @@ pub struct Choices {
     /// Training steps to run.
     pub steps: u32,
     /// The caller's recipes, tried before the shipped ones.
-    pub recipes: Vec<Recipe>,
+    pub recipes: Vec<Arc<Recipe>>,
     /// The limits written into the objects.
     pub timeouts: Timeouts,
     /// Where TPU labels that the source leaves out are looked up.

@@ -4,7 +4,7 @@
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::{canonical, expectation::StepProof, json::Json, pod, settings::Timeouts};
+use crate::{canonical, expectation::StepProof, json::Json, launcher, pod, settings::Timeouts, yaml};
 
 /// Stands for the name of the preflight, or of one run.
 pub(crate) const NAME: &str = "__preflight_name__";
@@ -52,6 +52,9 @@ fn deadlines(timeouts: Timeouts) -> (u64, u64) {
 
 /// A description with its placeholders filled in.
 pub(crate) fn fill(text: &str, name: &str, timeouts: Timeouts) -> String {
+    if !text.contains("__preflight_") {
+        return text.to_owned();
+    }
     let (pod, workload) = deadlines(timeouts);
     text.replace(NAME, name).replace(POD_DEADLINE, &pod.to_string()).replace(WORKLOAD_DEADLINE, &workload.to_string())
 }
@@ -91,10 +94,39 @@ impl Objects {
 
     /// A hash of everything that runs, and of the proof that it must give. Spelling and the order of keys do not count.
     pub(crate) fn fingerprint(&self, proof: Option<&StepProof>) -> String {
-        let mut workload = self.workload.clone();
+        let Self { mut dependents, mut workload } = self.clone();
         canonical::respell(&mut workload);
-        let mut whole = Value::from([self.dependents.clone().into(), workload, serde_json::json!(proof)]);
+        let is_blank = dependents.first_mut().is_some_and(launcher::blank);
+        let mut whole = Value::Array(vec![dependents.into(), workload, serde_json::json!(proof)]);
         whole.sort_all_objects();
-        hash(&whole.to_string())
+        let mut json = serde_json::to_string(&whole).expect("JSON values have a JSON form");
+        if is_blank {
+            launcher::AS_JSON.fill(&mut json);
+        }
+        hash(&json)
+    }
+
+    /// The objects as YAML documents.
+    pub(crate) fn manifest(&self) -> String {
+        let mut first = self.all().next().cloned();
+        let is_blank = first.as_mut().is_some_and(launcher::blank);
+        let mut yaml = yaml::write(first.iter().chain(self.all().skip(1)));
+        if is_blank {
+            launcher::AS_YAML.fill(&mut yaml);
+        }
+        yaml
+    }
+}
+
+#[test]
+fn the_launcher_is_written_and_hashed_as_any_other_file_would_be() {
+    use serde_json::json;
+    let (name, text) = launcher::LAUNCHER_FILE;
+    let lookalike = format!("\n  {name}: \"\"\n{name}: \"\"\n\"{name}\":\"\"\n");
+    for (first, second) in [(text, ""), (text, text), ("edited", text), ("", "")] {
+        let map = |text| json!({ "data": { "a": lookalike, "b": lookalike.trim().replace('\n', "\r"), name: text, "z": "" } });
+        let objects = Objects { dependents: vec![map(first), map(second)], workload: json!({ "metadata": {} }) };
+        assert_eq!(objects.manifest(), yaml::write(objects.all()));
+        assert_eq!(objects.fingerprint(None), hash(&json!([objects.dependents, objects.workload, null]).to_string()));
     }
 }

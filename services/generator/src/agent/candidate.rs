@@ -86,6 +86,6 @@ impl Candidate {
         edits.harness = unaddressed(self.harness);
         edits.proof = unaddressed(self.proof);
         edits.every_host = self.every_host.unwrap_or_default();
-        Ok(authored::recipe(source, &edits, operator, choices)?.text.unwrap_or_default())
+        Ok(authored::recipe(source, &edits, operator, choices)?.text.clone().unwrap_or_default())
     }
 }

@@ -106,8 +106,8 @@ fn as_entry(Derived { shape, draft }: Derived, steps: i32) -> Entry {
     let Draft::Ready(preflight) = draft else { return entry };
     Entry {
         preflight: Some(convert::preflight(&preflight)),
-        features: preflight.features,
-        images: preflight.images,
+        features: preflight.features.clone(),
+        images: preflight.images.clone(),
         ..entry
     }
 }

@@ -3,7 +3,7 @@
 mod inspection;
 mod manifest;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 pub use inspection::inspection;
 pub use manifest::edits_from_manifest;
@@ -14,6 +14,8 @@ use crate::{
     Refusal, Source,
     command::{Sighting, settings::Settings},
     kinds,
+    memo::Memo,
+    preflight::Drafted,
     recipe::{Recipe, Style, plain_key, repository, skeleton},
     rules,
     settings::{Choices, Operator},
@@ -91,6 +93,11 @@ impl Sighting {
 
 /// What a model needs in order to shrink a source's program. `None` where no recipe could help.
 pub fn brief(source: &Source, operator: &Operator, choices: &Choices) -> Result<Option<Brief>, Refusal> {
+    static BRIEFS: Memo<Option<Brief>> = Memo::new();
+    BRIEFS.get_or_make(Drafted::key(source, operator, choices), || make_brief(source, operator, choices))
+}
+
+fn make_brief(source: &Source, operator: &Operator, choices: &Choices) -> Result<Option<Brief>, Refusal> {
     let (_, Some(sighting)) = sight(source, operator, choices)? else { return Ok(None) };
     // An operand on production storage stops the rules, but a model can give it another value.
     let (_, settings) = sighting.settings();
@@ -113,7 +120,7 @@ pub fn brief(source: &Source, operator: &Operator, choices: &Choices) -> Result<
 }
 
 /// The recipe that makes these edits to the source's program, in any image of the same repository.
-pub fn recipe(source: &Source, edits: &Edits, operator: &Operator, choices: &Choices) -> Result<Recipe, Refusal> {
+pub fn recipe(source: &Source, edits: &Edits, operator: &Operator, choices: &Choices) -> Result<Arc<Recipe>, Refusal> {
     let (_, sighting) = unknown_program(source, operator, choices)?;
     let (_, settings) = sighting.settings();
     let edited = |key: &str| edits.set.keys().chain(&edits.drop).any(|edited| plain_key(edited) == key);
@@ -135,7 +142,7 @@ pub fn recipe(source: &Source, edits: &Edits, operator: &Operator, choices: &Cho
     write(&sighting, edits)
 }
 
-fn write(sighting: &Sighting, edits: &Edits) -> Result<Recipe, Refusal> {
+fn write(sighting: &Sighting, edits: &Edits) -> Result<Arc<Recipe>, Refusal> {
     let (style, settings) = sighting.settings();
     let rule = |key: &String, action: &str, value: Value| json!({ "keys": [key], action: value, "reason": REASON });
     let set = edits.set.iter().map(|(key, value)| {

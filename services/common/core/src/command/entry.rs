@@ -139,7 +139,7 @@ fn started(starter: Starter, words: &[&str], mut at: usize) -> Option<Entry> {
     let mut options = Vec::new();
     while let Some(word) = words.get(at).filter(|word| word.starts_with('-')) {
         let (key, attached) = word.split_once('=').map_or((*word, None), |(key, value)| (key, Some(value)));
-        let key = plain_key(key);
+        let key = plain_key(key).into_owned();
         let among = |keys: &str| keys.split_whitespace().any(|known| known == key);
         let values = if attached.is_some() || among(flags) { 0 } else { 1 + usize::from(among(pairs)) };
         let value = attached.map(str::to_owned).or_else(|| Some(words.get(at + 1..=at + values)?.join(" ")))?;

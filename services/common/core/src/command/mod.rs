@@ -12,7 +12,7 @@ mod survey;
 mod tidy;
 mod vetting;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use preflight_shell::{Error, Process, Trace};
 use serde_json::Value;
@@ -40,7 +40,7 @@ pub(crate) struct Place<'a> {
     pub role: &'a Role,
     pub path: String,
     pub shape: &'a Shape,
-    pub recipes: &'a [Recipe],
+    pub recipes: &'a [Arc<Recipe>],
     pub steps: u32,
     /// The devices of each accelerator container.
     pub devices: u32,
@@ -54,7 +54,7 @@ pub(crate) struct Place<'a> {
 /// What became of a trainer.
 #[derive(Debug, Clone)]
 pub(crate) struct Shrunk {
-    pub recipe: Recipe,
+    pub recipe: Arc<Recipe>,
     pub program: String,
     pub per_device: bool,
     pub overrides: Option<Overrides>,

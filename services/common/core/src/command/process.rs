@@ -38,14 +38,14 @@ impl Started {
         }
         let first_own = env.len();
         for variable in container["env"].items() {
-            let mapped = &variable["valueFrom"]["configMapKeyRef"];
+            let mapped = &variable.at("valueFrom")["configMapKeyRef"];
             let supplied = pod::referenced_key(variable).and_then(|key| role.supplied.get(key)?.production.as_deref());
             let value = match data(mapped)[mapped["key"].text()].as_str().or(supplied) {
                 Some(known) => EnvValue::Fixed(known.to_owned()),
-                None if variable["valueFrom"].is_object() => EnvValue::Unknown,
-                None => EnvValue::Literal(variable["value"].text().to_owned()),
+                None if variable.at("valueFrom").is_object() => EnvValue::Unknown,
+                None => EnvValue::Literal(variable.at("value").text().to_owned()),
             };
-            env.push((variable["name"].text().to_owned(), value));
+            env.push((variable.at("name").text().to_owned(), value));
         }
 
         let (mut files, mut origins) = (Vec::new(), Vec::new());
@@ -73,7 +73,7 @@ impl Started {
     pub fn write_back(&self, edited: &Process, container: &mut Value, files: &mut EditedFiles) -> Result<(), Stop> {
         for (variable, (_, value)) in container.items_under("env").iter_mut().zip(&edited.env[self.first_own..]) {
             if let EnvValue::Literal(text) = value
-                && variable["value"].text() != text
+                && variable.at("value").text() != text
             {
                 *variable.slot("value") = text.as_str().into();
             }

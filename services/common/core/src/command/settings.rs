@@ -63,7 +63,7 @@ impl Settings {
                 operands += 1;
                 format!("#{operands}")
             } else {
-                plain_key(spelled)
+                plain_key(spelled).into_owned()
             };
             settings.last.insert(key.clone(), settings.all.len());
             settings.all.push(Setting { key, spelled: spelled.to_owned(), value, words: at..at + length, joined });

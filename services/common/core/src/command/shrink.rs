@@ -87,7 +87,7 @@ pub(crate) fn apply(
     let added =
         steps.iter().filter(|step| matches!(step.action, Action::Set(_) | Action::Flag)).flat_map(|step| &step.keys);
     let touched = settings.all.iter().map(|setting| setting.key.clone()).filter(|key| step_for(key).is_some());
-    let mut touched = touched.chain(added.map(|key| plain_key(key)));
+    let mut touched = touched.chain(added.map(|key| plain_key(key).into_owned()));
     if let Some(key) = touched.find(|key| recipe.text.is_some() && (keeps(key) || lists(KEPT_ARGUMENTS, key))) {
         return Err(mends(recipe, &key));
     }
@@ -123,14 +123,17 @@ pub(crate) fn apply(
                 Action::Set(value) => spell(&spelled, !spaced, value),
                 Action::Flag => vec![spelled],
                 Action::Replace(_) | Action::Drop => {
-                    overrides.values.entry(plain_key(key)).or_insert(step.value().unwrap_or_default().to_owned());
+                    overrides
+                        .values
+                        .entry(plain_key(key).into_owned())
+                        .or_insert(step.value().unwrap_or_default().to_owned());
                     continue;
                 }
             };
             if settings.last(&plain_key(key)).is_none()
                 && step_for(&plain_key(key)).is_some_and(|first| std::ptr::eq(first, step))
             {
-                overrides.added.push(plain_key(key));
+                overrides.added.push(plain_key(key).into_owned());
                 words.insert(rewrite, trainer.call.words.len(), &strs(&added), &step.reason)?;
             }
         }

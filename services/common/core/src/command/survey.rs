@@ -1,5 +1,7 @@
 //! Picks the trainer out of a container's commands, and the recipe for it.
 
+use std::sync::Arc;
+
 use preflight_shell::{Call, Field, Trace, UNKNOWN, join};
 
 use super::{
@@ -28,9 +30,9 @@ pub(crate) struct Trainer<'a> {
     pub index: usize,
     pub call: &'a Call,
     pub entry: Entry,
-    pub recipe: &'a Recipe,
+    pub recipe: &'a Arc<Recipe>,
     /// The shipped recipes that fit too. What they keep stays, whichever applies.
-    pub relatives: Vec<&'a Recipe>,
+    pub relatives: Vec<&'a Arc<Recipe>>,
 }
 
 /// What a container runs.
@@ -38,11 +40,11 @@ pub(crate) struct Survey<'a> {
     pub trace: &'a Trace,
     pub purposes: Vec<Purpose>,
     image: &'a str,
-    recipes: &'a [Recipe],
+    recipes: &'a [Arc<Recipe>],
 }
 
 impl<'a> Survey<'a> {
-    pub fn of(trace: &'a Trace, image: &'a str, recipes: &'a [Recipe]) -> Self {
+    pub fn of(trace: &'a Trace, image: &'a str, recipes: &'a [Arc<Recipe>]) -> Self {
         let mut survey = Self { trace, purposes: trace.calls.iter().map(Purpose::of).collect(), image, recipes };
         for (index, call) in trace.calls.iter().enumerate() {
             if survey.purposes[index] == Purpose::Program && survey.is_aside(index, call) {

@@ -54,7 +54,7 @@ impl From<Refusal> for Rejection {
 #[derive(Debug, Clone)]
 pub struct Verified {
     /// The candidate, with the changes from its source.
-    pub preflight: Preflight,
+    pub preflight: Arc<Preflight>,
     /// The source's shape.
     pub shape: Shape,
     /// What a run must show.
@@ -80,7 +80,7 @@ pub struct Verified {
 }
 
 impl Verified {
-    fn of(preflight: Preflight, built: &Built, source: &Source, steps: u32) -> Self {
+    fn of(preflight: Arc<Preflight>, built: &Built, source: &Source, steps: u32) -> Arc<Self> {
         let not_run = "anything on hardware: nothing has run".to_owned();
         let verdict = Verdict {
             outcome: Outcome::Pass,
@@ -89,7 +89,7 @@ impl Verified {
             findings: distinct(built.notes.warnings.clone()),
             not_covered: [vec![not_run], built.expectation.not_covered.clone()].concat(),
         };
-        Self {
+        Arc::new(Self {
             unpinned_images: preflight.images.iter().filter(|image| !image.contains("@sha256:")).cloned().collect(),
             preflight,
             shape: built.shape.clone(),
@@ -103,7 +103,7 @@ impl Verified {
             forbidden: built.forbidden.clone(),
             template: built.template.clone(),
             source: source.clone(),
-        }
+        })
     }
 
     /// The objects to create for one run.
@@ -128,8 +128,13 @@ fn violation(code: &str, path: &str, what: impl std::fmt::Display) -> Finding {
 }
 
 /// Holds a candidate, whoever wrote it, to every invariant.
-pub fn verify(source: &Source, candidate: &str, operator: &Operator, choices: &Choices) -> Result<Verified, Rejection> {
-    static VERIFIED: Memo<Verified> = Memo::new();
+pub fn verify(
+    source: &Source,
+    candidate: &str,
+    operator: &Operator,
+    choices: &Choices,
+) -> Result<Arc<Verified>, Rejection> {
+    static VERIFIED: Memo<Arc<Verified>> = Memo::new();
     if let Some(verified) = own_draft(source, candidate, operator, choices) {
         return Ok(verified);
     }
@@ -138,7 +143,7 @@ pub fn verify(source: &Source, candidate: &str, operator: &Operator, choices: &C
 }
 
 /// A candidate that is the rules' own draft, letter for letter, need not be parsed and compared with itself.
-fn own_draft(source: &Source, candidate: &str, operator: &Operator, choices: &Choices) -> Option<Verified> {
+fn own_draft(source: &Source, candidate: &str, operator: &Operator, choices: &Choices) -> Option<Arc<Verified>> {
     let drafted = Drafted::of(source, operator, choices).ok()?;
     let (Draft::Ready(preflight), Some((built, objects))) = (&drafted.derived.draft, &drafted.made) else {
         return None;
@@ -154,7 +159,12 @@ fn own_draft(source: &Source, candidate: &str, operator: &Operator, choices: &Ch
     drafted.verified.get_or_init(check).clone()
 }
 
-fn compare(source: &Source, candidate: &str, operator: &Operator, choices: &Choices) -> Result<Verified, Rejection> {
+fn compare(
+    source: &Source,
+    candidate: &str,
+    operator: &Operator,
+    choices: &Choices,
+) -> Result<Arc<Verified>, Rejection> {
     let objects = yaml::read(candidate).map_err(|refusal| Refusal::at("the candidate", refusal))?;
     let choices = Choices { steps: planned_steps(&objects).max(choices.steps), ..choices.clone() };
     let drafted = Drafted::of(source, operator, &choices)?;
@@ -184,7 +194,7 @@ fn compare(source: &Source, candidate: &str, operator: &Operator, choices: &Choi
     }
 
     let is_unchanged = built.template == as_drafted.template;
-    let preflight = if is_unchanged { draft.clone() } else { Preflight::of(&built, source, choices.timeouts).0 };
+    let preflight = if is_unchanged { draft.clone() } else { Preflight::of(&built, source, choices.timeouts).0.into() };
     Ok(Verified::of(preflight, &built, source, choices.steps))
 }
 

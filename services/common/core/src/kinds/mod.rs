@@ -246,13 +246,17 @@ impl Role {
 fn service_renames(service: &str) -> [Rename; 2] {
     use crate::template::NAME;
     let escaped = regex::escape(service);
-    let rename = |pattern: String, replacement: String| Rename { hint: service.to_owned(), pattern, replacement };
     [
-        rename(
-            format!(r"(^|[^A-Za-z0-9-]){escaped}\.[a-z0-9-]+\.svc(?-u:\b)"),
-            format!("${{1}}{NAME}.{NAMESPACE}.svc"),
-        ),
-        rename(format!(r"(-{INDEX})\.{escaped}($|[^A-Za-z0-9-])"), format!("${{1}}.{NAME}${{2}}")),
+        Rename {
+            hint: format!("{service}."),
+            pattern: format!(r"(^|[^A-Za-z0-9-]){escaped}\.[a-z0-9-]+\.svc(?-u:\b)"),
+            replacement: format!("${{1}}{NAME}.{NAMESPACE}.svc"),
+        },
+        Rename {
+            hint: format!(".{service}"),
+            pattern: format!(r"(-{INDEX})\.{escaped}($|[^A-Za-z0-9-])"),
+            replacement: format!("${{1}}.{NAME}${{2}}"),
+        },
     ]
 }
 

@@ -5,14 +5,20 @@ pub(crate) mod select;
 pub(crate) mod skeleton;
 pub(crate) mod validate;
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 pub use pattern::{Engine, Pattern, Search, Whole};
 pub use select::repository;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Refusal, glob, json::Json, storage::SCRATCH, yaml};
+use crate::{
+    Refusal, glob,
+    json::Json,
+    memo::{Key, Memo},
+    storage::SCRATCH,
+    yaml,
+};
 
 /// How to recognise and shrink one program.
 ///
@@ -207,7 +213,13 @@ pub struct Proof {
 
 impl Recipe {
     /// Reads and checks a recipe.
-    pub fn parse(text: &str) -> Result<Self, Refusal> {
+    pub fn parse(text: &str) -> Result<Arc<Self>, Refusal> {
+        // Each request carries its recipes as text, and compiling their patterns takes longer than a draft.
+        static PARSED: Memo<Arc<Recipe>> = Memo::new();
+        PARSED.get_or_make(Key::of(text), || Self::read(text).map(Arc::new))
+    }
+
+    fn read(text: &str) -> Result<Self, Refusal> {
         let own: Value = yaml::read_as(text)?;
         let recipe = match own["extends"].as_str() {
             Some(parent) => {
@@ -265,8 +277,9 @@ impl Recipe {
 }
 
 /// The form in which keys are compared.
-pub(crate) fn plain_key(key: &str) -> String {
-    key.trim_start_matches(['-', '+', '~']).replace('-', "_")
+pub(crate) fn plain_key(key: &str) -> Cow<'_, str> {
+    let key = key.trim_start_matches(['-', '+', '~']);
+    if key.contains('-') { key.replace('-', "_").into() } else { key.into() }
 }
 
 /// Whether a key, in its plain form, is among a recipe's.

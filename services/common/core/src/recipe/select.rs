@@ -1,6 +1,6 @@
 //! Finds the recipe for a program.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use regex::Regex;
 use serde::de::DeserializeOwned;
@@ -12,8 +12,9 @@ use crate::command::settings::Settings;
 pub(super) const TEXTS: &[&str] = include!(concat!(env!("OUT_DIR"), "/recipes.rs"));
 
 /// The recipes that ship, in the order in which they are tried.
-pub(crate) fn shipped() -> &'static [Recipe] {
-    static SHIPPED: LazyLock<Vec<Recipe>> = LazyLock::new(|| TEXTS.iter().map(|text| read_shipped(text)).collect());
+pub(crate) fn shipped() -> &'static [Arc<Recipe>] {
+    static SHIPPED: LazyLock<Vec<Arc<Recipe>>> =
+        LazyLock::new(|| TEXTS.iter().map(|text| Arc::new(read_shipped(text))).collect());
     &SHIPPED
 }
 

@@ -86,7 +86,7 @@ fn every_shipped_recipe_is_valid() {
 fn a_shipped_recipe_reads_as_its_file_would_from_a_user() {
     for recipe in super::select::shipped() {
         let text = std::fs::read_to_string(format!("{}/recipes/{}.yaml", env!("CARGO_MANIFEST_DIR"), recipe.name));
-        let read = Recipe { text: None, ..Recipe::parse(&text.unwrap()).unwrap() };
+        let read = Recipe { text: None, ..Recipe::read(&text.unwrap()).unwrap() };
         assert_eq!(format!("{read:?}"), format!("{recipe:?}"));
     }
 }

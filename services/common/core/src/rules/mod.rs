@@ -37,7 +37,7 @@ pub(crate) struct Built {
     pub expectation: Expectation,
     pub notes: Notes,
     pub features: BTreeMap<String, String>,
-    pub recipe: Recipe,
+    pub recipe: Arc<Recipe>,
     /// Why it may not go to a cluster.
     pub forbidden: Option<Refusal>,
 }

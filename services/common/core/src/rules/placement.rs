@@ -99,7 +99,7 @@ pub(super) fn place(role: &mut Role, shape: &Shape, job: &str, policy: &Policy, 
     let formed_on_demand = role.template["metadata"]["annotations"][labels::TPU_SLICE_TOPOLOGY].is_string();
     let metadata = role.template.slot("metadata");
     *metadata = json!({ "labels": metadata["labels"].take(), "annotations": metadata["annotations"].take() });
-    role.template = json!({ "metadata": metadata.take(), "spec": role.template["spec"].take() });
+    role.template = Value::from_iter([("metadata", metadata.take()), ("spec", role.template["spec"].take())]);
     role.template.retain_under("metadata", |_, value| !value.is_null());
     clean(role.template.slot("metadata"), &format!("{}.metadata", role.path), job, policy, notes);
 

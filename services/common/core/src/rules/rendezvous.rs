@@ -18,12 +18,10 @@ static MEETING_PLACE: LazyLock<Regex> = LazyLock::new(|| {
 
 pub(super) fn check(roles: &[Role], maps: &[Copy]) -> Result<(), Stop> {
     let spelled = |container: &Value| {
-        let variables = container["env"]
-            .items()
-            .iter()
-            .map(|variable| format!("{}={}", variable["name"].text(), variable["value"].text()));
-        let words = container["command"].texts().chain(container["args"].texts()).map(str::to_owned);
-        variables.chain(words).collect::<Vec<_>>().join(" ")
+        let variables = container["env"].items().iter();
+        let variables = variables.flat_map(|it| [it.at("name").text(), "=", it.at("value").text(), " "]);
+        let words = container["command"].texts().chain(container["args"].texts()).flat_map(|word| [word, " "]);
+        Vec::from_iter(variables.chain(words)).concat()
     };
     let scripts = maps.iter().flat_map(|map| map.contents["data"].entries()).filter(|(file, _)| !file.ends_with(".py"));
     let commands = roles.iter().flat_map(|role| pod::containers(&role.template)).map(spelled);

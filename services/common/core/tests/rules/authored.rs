@@ -23,7 +23,7 @@ fn edits(manifest: &str) -> Result<Edits, Refusal> {
 
 fn recipe(edits: &Edits) -> Result<String, Refusal> {
     let case = Case::script(OWN);
-    Ok(authored::recipe(&case.source().unwrap(), edits, &case.operator, &case.choices)?.text.unwrap())
+    Ok(authored::recipe(&case.source().unwrap(), edits, &case.operator, &case.choices)?.text.clone().unwrap())
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Sources to start from, and what the rules make of them.
 
+use std::sync::Arc;
+
 use preflight_core::{
     Derived, Draft, Policy, Refusal, Rejection, Source, Verified, derive,
     recipe::Recipe,
@@ -113,6 +115,7 @@ impl Case {
 
     pub fn verify(&self, candidate: &[Value]) -> Result<Verified, Rejection> {
         verify(&self.source().unwrap(), &yaml::write(candidate), &self.operator, &self.choices)
+            .map(Arc::unwrap_or_clone)
     }
 
     /// The preflight, which must meet the invariants.
@@ -125,7 +128,7 @@ impl Case {
                 .map(|text| verify(&self.source().unwrap(), &text, &self.operator, &self.choices).unwrap());
         assert!(format!("{verified:?}") == format!("{parsed:?}"), "the short way to verify gives another result");
         assert_eq!(verified.preflight, draft);
-        Made { verified, objects }
+        Made { verified: Arc::unwrap_or_clone(verified), objects }
     }
 
     #[track_caller]

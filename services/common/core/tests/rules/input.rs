@@ -10,7 +10,7 @@ fn fingerprint(bytes: &[u8]) -> String {
     let Draft::Ready(preflight) = derive(&source, &Default::default(), &Default::default()).unwrap().draft else {
         panic!()
     };
-    preflight.fingerprint
+    preflight.fingerprint.clone()
 }
 
 fn refusal(text: &str) -> String {

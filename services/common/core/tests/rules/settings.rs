@@ -68,7 +68,7 @@ fn settings_in_variables_are_shrunk_too() {
 
 #[test]
 fn a_fingerprint_ignores_only_what_shrinking_removes() {
-    let fingerprint = |case: Case| case.made().verified.preflight.fingerprint;
+    let fingerprint = |case: Case| case.made().verified.preflight.fingerprint.clone();
     let base = fingerprint(with("steps=9 dataset_path=gs://a/x profiler=xplane batch=1"));
     let mut other = with("steps=7 dataset_path=gs://b/y/z profiler=nsys batch=1")
         .container("resources", json!({ "limits": { "google.com/tpu": "4" } }));

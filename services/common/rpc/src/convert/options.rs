@@ -1,6 +1,6 @@
 //! A request's options, checked and with the defaults filled in.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use preflight_core::{
     recipe::Recipe,
@@ -81,7 +81,7 @@ pub fn requested_level(level: i32) -> Result<Level, Status> {
     }
 }
 
-fn recipes(texts: &[String]) -> Result<Vec<Recipe>, Status> {
+fn recipes(texts: &[String]) -> Result<Vec<Arc<Recipe>>, Status> {
     if texts.len() > MAX_RECIPES {
         return Err(invalid(format!("there are {} recipes; at most {MAX_RECIPES} are accepted", texts.len())));
     }
