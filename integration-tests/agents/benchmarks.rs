@@ -1,6 +1,7 @@
 //! Prints what each kind of job spends. The replies are replayed, so the counts are the design's and not a model's.
 
 use super::*;
+use crate::support::setting;
 
 #[test]
 #[ignore = "slow"]
@@ -21,4 +22,18 @@ fn model_calls_and_slice_runs() {
         let (calls, runs) = spent(&preflight.derive(&manifest, &[]).exits(0));
         println!("{what}: {calls} model calls, {runs} slice runs");
     }
+}
+
+#[test]
+#[ignore = "slow"]
+fn derive_calls_a_second_under_a_learned_recipe() {
+    let (cluster, job) = (cluster(), job().replace(":v1", &format!("@sha256:{}", "5a".repeat(32))));
+    let preflight = Preflight::new().on(&cluster);
+    scripted(&preflight, &[good(), done()], &[accept()]).derive(&job, &[]).exits(0);
+    let (server, runs) = (preflight.serve(&[]), cluster.pods_run().len());
+    println!(
+        "reused, under a learned recipe: {}",
+        server.client().load(&job, "hardware", setting("BENCH_CALLS", 100), 64)
+    );
+    assert_eq!(cluster.pods_run().len(), runs);
 }

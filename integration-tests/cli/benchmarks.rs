@@ -28,14 +28,20 @@ fn small_and_large() -> [String; 2] {
     [sample.clone(), sample.replace("                  resources:", &env)]
 }
 
+/// Another job for each number in place of `{call}`, so that nothing remembered or stored serves twice.
+fn numbered(manifest: &str) -> String {
+    assert!(manifest.contains("steps="));
+    manifest.replace("steps=", "learning_rate={call}e-9 steps=")
+}
+
 #[test]
 #[ignore = "slow"]
 fn static_derivation_against_kubectl() {
     let preflight = Preflight::new();
     for manifest in small_and_large() {
-        let file = preflight.file("job.yaml", &manifest);
         let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-        for _ in 0..ROUNDS {
+        for round in 0..ROUNDS {
+            let file = preflight.file("job.yaml", numbered(&manifest).replace("{call}", &round.to_string()));
             let mut kubectl = Command::new(tools::program("kubectl"));
             kubectl
                 .env_clear()
@@ -84,8 +90,7 @@ fn derive_calls_a_second() {
     let calls = setting("BENCH_CALLS", 100);
     let (cluster, redis) = (cluster_with("16x16"), Redis::start());
     let [usual, large] = small_and_large();
-    let distinct = usual.replace("steps=", "learning_rate={call}e-9 steps=");
-    assert_ne!(distinct, usual);
+    let distinct = numbered(&usual);
     for (store, flags) in [("SQLite", vec![]), ("Redis", vec!["--redis-url", &redis.url()])] {
         let server = Preflight::new().on(&cluster).serve(&flags);
         let before = cluster.pods_run().len();
