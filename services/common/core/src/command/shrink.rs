@@ -72,6 +72,7 @@ pub(crate) fn apply(
     let arguments: Vec<&str> = trainer.call.arguments().skip(first - 1).collect();
     let settings = Settings::read(recipe.style, &arguments);
     check_inputs(trainer, &arguments, &settings, emptied, rewrite)?;
+    check_style(recipe, &settings)?;
     let prefixed = |name: &str| Some(name.strip_prefix(recipe.env_prefix.as_ref()?)?.to_lowercase());
     let variables: Vec<(String, String)> = trace
         .variable_names()
@@ -191,6 +192,21 @@ fn all_hosts(place: &Place<'_>) -> String {
 fn mends(recipe: &Recipe, key: &str) -> Stop {
     let cause = format!("it changes `{key}`, and a job that differs there could pass where production fails");
     Refusal::at(&format!("recipe {}", recipe.name), cause).into()
+}
+
+/// Refuses a caller's recipe that names a key which its style cannot see, since production's value would stay.
+fn check_style(recipe: &Recipe, settings: &Settings) -> Result<(), Refusal> {
+    let has_rule = |key: &str| recipe.arguments.iter().any(|rule| lists(&rule.keys, &plain_key(key)));
+    let operands = settings.all.iter().filter(|setting| setting.is_operand() && !has_rule(&setting.key));
+    let mut assigned = operands.filter_map(|operand| Some(operand.value.split_once('=')?.0));
+    match assigned.find(|key| recipe.text.is_some() && has_rule(key)) {
+        Some(key) => {
+            let cause =
+                format!("its rule would miss the job's `{key}=`, which has no dashes. Add `style: assignments`");
+            Err(Refusal::at(&format!("recipe {}", recipe.name), cause))
+        }
+        None => Ok(()),
+    }
 }
 
 /// The words of a setting. An operand has no key.

@@ -48,6 +48,18 @@ fn a_recipe_sets_drops_and_adds_in_the_programs_own_spelling() {
 }
 
 #[test]
+fn a_recipe_whose_style_would_leave_the_production_value_is_refused() {
+    let recipe = "name: own\nmatch: {programs: [own.py]}\narguments: [{keys: [max_steps], set: '{steps}', reason: r}]";
+    let assigning = || Case::script("python own.py max-steps=900 layers=8");
+    assigning().recipe(recipe).is_refused("`max-steps=`, which has no dashes. Add `style: assignments`");
+    let mended = assigning().recipe(&format!("{recipe}\nstyle: assignments")).made();
+    assert_eq!(mended.launched(), ["own.py", "max-steps=1", "layers=8"]);
+
+    let mixed = Case::script("python own.py layers=8 --max-steps 900").recipe(recipe).made();
+    assert_eq!(mixed.launched(), ["own.py", "layers=8", "--max-steps", "1"]);
+}
+
+#[test]
 fn a_recipe_can_extend_a_shipped_one() {
     let case = Case::script("python prepare.py && python -m fork.train base.yml steps=9 upload=true");
     let made = case
