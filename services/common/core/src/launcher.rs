@@ -43,7 +43,7 @@ impl Spelling {
     /// Takes the text of objects of which the first was [`blank`]ed. No string within it can look like the entry, since
     /// JSON would escape its quotes and YAML would indent it further.
     pub(crate) fn fill(&self, text: &mut String) {
-        let start = text.find(&self.blank).expect("the launcher was blanked");
-        text.replace_range(start..start + self.blank.len(), &self.whole);
+        let (before, after) = text.split_once(&self.blank).expect("the launcher was blanked");
+        *text = [before, &self.whole, after].concat();
     }
 }
