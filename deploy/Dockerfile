@@ -1,5 +1,5 @@
 # One image for every role. From the repository's root: docker build -f deploy/Dockerfile -t IMAGE .
-ARG RUST_IMAGE=rust:1.95-bookworm
+ARG RUST_IMAGE=rust:1.100-bookworm
 ARG BASE_IMAGE=debian:bookworm-slim
 # Keep kubectl within one minor version of the cluster.
 ARG KUBECTL_IMAGE=registry.k8s.io/kubectl:v1.34.3

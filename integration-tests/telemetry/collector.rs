@@ -69,7 +69,7 @@ impl Collector {
 
     fn take(&self, headers: &HeaderMap, request: ExportTraceServiceRequest) {
         let header = |name| headers.get(name).map_or("", |value| value.to_str().unwrap()).to_owned();
-        let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+        let hex = |bytes: &[u8]| hex::encode(bytes);
         let mut inbox = self.inbox.lock().unwrap();
         inbox.requests.push((header("content-type"), header("x-team")));
         for batch in request.resource_spans {

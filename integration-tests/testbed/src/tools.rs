@@ -77,7 +77,7 @@ fn installers() -> PathBuf {
 
 /// An environment holds its own path and cannot be moved into place, so a marker written last says that it is whole.
 pub(crate) fn build_once(name: &str, pins: &[&str], build: impl FnOnce(&Path)) -> PathBuf {
-    let hash: String = Sha256::digest(pins.join("\n"))[..6].iter().map(|byte| format!("{byte:02x}")).collect();
+    let hash = hex::encode(&Sha256::digest(pins.join("\n"))[..6]);
     let folder = cache().join(format!("{name}-{hash}"));
     let marker = folder.join(".complete");
     if marker.exists() {

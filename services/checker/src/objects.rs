@@ -30,7 +30,7 @@ pub(crate) const WORKLOADS: [(&str, &str); 4] = [
 
 /// A short stand-in for a text, fit for a name or a label.
 pub(crate) fn digest(text: &str) -> String {
-    Sha256::digest(text)[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(&Sha256::digest(text)[..8])
 }
 
 /// The name of an attempt's objects. A repeated request thus finds the run that the first one made.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
+use k8s_openapi::jiff::Timestamp;
 use kube::{
     ResourceExt,
     api::{DynamicObject, ListParams, TypeMeta},

@@ -1,6 +1,6 @@
 //! What the agents were told, said and did, in order.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 use preflight_proto::v1::{Event, EventKind};
 use serde_json::Value;
 
@@ -10,7 +10,7 @@ use crate::terminal::words;
 const SHOWN: usize = 150;
 const GIST_CHARS: usize = 140;
 
-pub fn section(events: &[Event]) -> Markup {
+pub fn section(events: &[Event]) -> Html {
     // A reply that only calls tools has no words.
     let events: Vec<_> = events.iter().filter(|event| !event.text.trim().is_empty()).collect();
     let Some(first) = events.first() else { return html! {} };

@@ -1,6 +1,6 @@
 //! Each change: the source's value beside the preflight's, with its reason.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 use preflight_proto::v1::{Change, Derivation};
 
 use super::{NAME, SENTENCE, left_out, quote};
@@ -11,7 +11,7 @@ use crate::terminal::{
 
 const SHOWN: usize = 200;
 
-pub fn section(derivation: &Derivation) -> Markup {
+pub fn section(derivation: &Derivation) -> Html {
     let changes = derivation.preflight.as_ref().map_or(&[][..], |preflight| &preflight.changes);
     if changes.is_empty() {
         return html! {};
@@ -36,7 +36,7 @@ pub fn section(derivation: &Derivation) -> Markup {
     super::section("changes", "Changes", &remark, body)
 }
 
-fn row(change: &Change) -> Markup {
+fn row(change: &Change) -> Html {
     html! {
         div.row {
             code.dim title=(quote(&change.path, NAME)) { (quote(short_path(&change.path), NAME)) }

@@ -1,6 +1,6 @@
 //! A map of the hosts, and a list of those that stand out.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 use preflight_proto::v1::{Derivation, Host, HostState};
 
 use super::{NAME, SENTENCE, left_out, quote};
@@ -20,7 +20,7 @@ const STATES: [HostState; 6] = [
     HostState::Stopped,
 ];
 
-pub fn section(derivation: &Derivation) -> Markup {
+pub fn section(derivation: &Derivation) -> Html {
     let unnamed = |state| Host { state, ..Host::default() };
     let hosts: Vec<Host> = match (&derivation.verdict, &derivation.progress) {
         (Some(verdict), _) => verdict.hosts.clone(),

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use maud::{Markup, html};
+use maud::{Html, html};
 use preflight_core::mask::mask;
 use preflight_proto::v1::Preflight;
 use similar::{Algorithm, DiffTag};
@@ -22,7 +22,7 @@ const LINES_OF_A_CHANGE: usize = 120;
 const PATIENCE: Duration = Duration::from_secs(2);
 const OTHERS: usize = 10;
 
-pub fn section(source: &str, preflight: Option<&Preflight>) -> Markup {
+pub fn section(source: &str, preflight: Option<&Preflight>) -> Html {
     let (source, derived) = (mask(source), mask(preflight.map_or("", |preflight| &preflight.manifest)));
     // A source begins with its workload, and a preflight ends with its own.
     let (mut sources, mut others) = (documents(&source), documents(&derived));
@@ -58,7 +58,7 @@ fn heading(object: &str) -> String {
     format!("{} {}", value("kind: "), value("  name: "))
 }
 
-fn side_by_side(source: &str, preflight: &str) -> Markup {
+fn side_by_side(source: &str, preflight: &str) -> Html {
     let [old, new] = [source, preflight].map(|text| text.lines().collect::<Vec<_>>());
     // A JobSet's pod sits deeper than a Job's, and is the same pod.
     let [old_text, new_text] = [&old, &new].map(|lines| lines.iter().map(|line| line.trim_start()).collect::<Vec<_>>());
@@ -78,7 +78,7 @@ fn side_by_side(source: &str, preflight: &str) -> Markup {
         let words = sides.map(|(_, lines, _)| lines.iter().flat_map(|line| line.split(' ')).collect::<HashSet<_>>());
         for row in (0..count).filter(|row| *row <= head || row + tail >= count) {
             if rows.len() > MOST_BYTES {
-                return table(&(rows + &gap("The rest is left out: preflight derivations report -o json").0));
+                return table(rows + &gap("The rest is left out: preflight derivations report -o json").into_string());
             }
             rows += &if row == head && row + tail < count {
                 gap(&format!("{} {} lines", count - head - tail, if same { "unchanged" } else { "more" }))
@@ -95,14 +95,14 @@ fn side_by_side(source: &str, preflight: &str) -> Markup {
                     }
                 }
             }
-            .0;
+            .into_string();
         }
     }
-    table(&rows)
+    table(rows)
 }
 
 /// Marks the words that the other side lacks, if it has any.
-fn marked(line: &str, other: &HashSet<&str>) -> Markup {
+fn marked(line: &str, other: &HashSet<&str>) -> Html {
     html! {
         @for word in quote(line, SENTENCE).split_inclusive(' ') {
             @let bare = word.trim_end_matches(' ');
@@ -112,18 +112,18 @@ fn marked(line: &str, other: &HashSet<&str>) -> Markup {
     }
 }
 
-fn gap(text: &str) -> Markup {
+fn gap(text: &str) -> Html {
     html! { tr.gap { td colspan="4" { (text) } } }
 }
 
 /// `rows` is markup that maud has escaped already.
-fn table(rows: &str) -> Markup {
+fn table(rows: String) -> Html {
     html! {
         div.scroll {
             table.diff {
                 colgroup { col.number; col; col.number; col; }
                 tr.titles { td colspan="2" { "Source" } td colspan="2" { "Preflight" } }
-                (maud::PreEscaped(rows))
+                (Html::from_already_escaped(rows))
             }
         }
     }

@@ -14,7 +14,7 @@ mod timeline;
 mod verdict;
 
 use jiff::Timestamp;
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{DOCTYPE, Html, html};
 use preflight_agent::show::clip;
 use preflight_proto::v1::{Derivation, Details};
 use preflight_rpc::convert;
@@ -38,7 +38,7 @@ pub fn page(derivation: &Derivation, details: &Details, now: Timestamp) -> Strin
                 meta http-equiv="Content-Security-Policy" content=(POLICY);
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 title { (verdict::word(derivation).0) ": " (source) " · Preflight" }
-                style { (PreEscaped(include_str!("style.css"))) }
+                style { (Html::from_already_escaped_const(include_str!("style.css"))) }
             }
             body {
                 header {
@@ -72,7 +72,7 @@ fn quote(text: &str, most: usize) -> String {
     inert(&clip(text, most))
 }
 
-fn section(id: &str, title: &str, remark: &str, body: Markup) -> Markup {
+fn section(id: &str, title: &str, remark: &str, body: Html) -> Html {
     html! {
         section id=(id) {
             h2 { (title) @if !remark.is_empty() { " " small { (remark) } } }
@@ -82,7 +82,7 @@ fn section(id: &str, title: &str, remark: &str, body: Markup) -> Markup {
 }
 
 /// Says how much of a list is not shown, if any.
-fn left_out(total: usize, shown: usize, noun: &str, command: &str) -> Markup {
+fn left_out(total: usize, shown: usize, noun: &str, command: &str) -> Html {
     html! {
         @if total > shown {
             p.dim.more { "And " (words::count(total - shown, &format!("more {noun}"))) ": " code { (command) } }

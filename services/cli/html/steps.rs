@@ -1,6 +1,6 @@
 //! This run's step time, against the earlier runs of the same preflight.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 use preflight_judge::median;
 use preflight_proto::v1::{Derivation, Outcome, Run};
 
@@ -8,7 +8,7 @@ use super::{date, time};
 
 const EARLIER: usize = 10;
 
-pub fn section(derivation: &Derivation, runs: &[Run]) -> Markup {
+pub fn section(derivation: &Derivation, runs: &[Run]) -> Html {
     let Some(verdict) = derivation.verdict.as_ref().filter(|verdict| !verdict.hosts.is_empty()) else {
         return html! {};
     };

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use jiff::Timestamp;
-use maud::{Markup, html};
+use maud::{Html, html};
 use preflight_proto::v1::{Derivation, Host, HostState};
 
 use super::{date, length, time};
@@ -55,7 +55,7 @@ fn periods(derivation: &Derivation, now: Timestamp) -> Vec<Period> {
     periods
 }
 
-pub fn section(derivation: &Derivation, now: Timestamp) -> Markup {
+pub fn section(derivation: &Derivation, now: Timestamp) -> Html {
     let periods = periods(derivation, now);
     // One phase is no timeline.
     let [first, .., last] = periods.as_slice() else { return html! {} };
@@ -84,7 +84,7 @@ pub fn section(derivation: &Derivation, now: Timestamp) -> Markup {
 }
 
 /// A line for each host, the first at the top. A few paths hold them all, which keeps a large slice small.
-fn lanes(hosts: &[Host], axis: Axis, decided: Timestamp) -> Markup {
+fn lanes(hosts: &[Host], axis: Axis, decided: Timestamp) -> Html {
     let [mut starting, mut running, mut failed] = <[String; 3]>::default();
     for (row, host) in hosts.iter().enumerate() {
         let (started, ended) = (time(host.start_time), time(host.end_time).unwrap_or(decided));

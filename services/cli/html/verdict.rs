@@ -1,6 +1,6 @@
 //! The verdict and the next step, the findings with their log lines, and what a pass leaves open.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 use preflight_proto::v1::{Derivation, Finding, Level, Outcome, State};
 
 use super::{EXCERPT, NAME, SENTENCE, date, left_out, quote, section, time};
@@ -20,7 +20,7 @@ pub fn word(derivation: &Derivation) -> (&'static str, &'static str) {
     }
 }
 
-pub fn banner(derivation: &Derivation) -> Markup {
+pub fn banner(derivation: &Derivation) -> Html {
     let (word, tone) = word(derivation);
     let progress = derivation.progress.clone().unwrap_or_default();
     let (standing, summary) = match &derivation.verdict {
@@ -77,7 +77,7 @@ fn facts(derivation: &Derivation) -> Vec<(&'static str, String)> {
     ]
 }
 
-pub fn findings(derivation: &Derivation) -> Markup {
+pub fn findings(derivation: &Derivation) -> Html {
     let Some(verdict) = derivation.verdict.as_ref().filter(|it| !it.findings.is_empty()) else { return html! {} };
     let (title, tone) =
         if verdict.outcome() == Outcome::Pass { ("Warnings", "unsure") } else { ("Findings", word(derivation).1) };
@@ -90,7 +90,7 @@ pub fn findings(derivation: &Derivation) -> Markup {
 }
 
 /// What the banner has `said` is not repeated.
-fn finding(finding: &Finding, tone: &str, said: [&str; 2]) -> Markup {
+fn finding(finding: &Finding, tone: &str, said: [&str; 2]) -> Html {
     let is_news = |text: &str| !text.is_empty() && !said.contains(&text);
     html! {
         article.finding {
@@ -107,7 +107,7 @@ fn finding(finding: &Finding, tone: &str, said: [&str; 2]) -> Markup {
     }
 }
 
-pub fn not_covered(derivation: &Derivation) -> Markup {
+pub fn not_covered(derivation: &Derivation) -> Html {
     let passed = derivation.verdict.as_ref().filter(|it| it.outcome() == Outcome::Pass && !it.not_covered.is_empty());
     let Some(verdict) = passed else { return html! {} };
     let body = html! {
@@ -117,7 +117,7 @@ pub fn not_covered(derivation: &Derivation) -> Markup {
     section("not-covered", "Not covered", "by this pass", body)
 }
 
-pub fn skeleton(derivation: &Derivation) -> Markup {
+pub fn skeleton(derivation: &Derivation) -> Html {
     html! {
         @if !derivation.recipe_skeleton.is_empty() {
             @let body = html! { pre { (quote(&derivation.recipe_skeleton, EXCERPT)) } };

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use backon::Retryable;
-use jiff::Timestamp;
+use k8s_openapi::jiff::Timestamp;
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
 use kube::{Api, ResourceExt, api::PostParams};
 use preflight_live::{code, explain};

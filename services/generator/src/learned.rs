@@ -67,7 +67,7 @@ impl Generator {
                 _ => plan.notes.push(convert::finding(&failed(&recipe.name))),
             },
         }
-        Ok(Plan { unknown: Some(unknown).filter(|_| matches!(origin, Origin::Rules)), ..plan })
+        Ok(Plan { unknown: matches!(origin, Origin::Rules).then_some(unknown), ..plan })
     }
 }
 

@@ -65,7 +65,7 @@ pub(crate) fn normalize(request: &mut DeriveRequest) -> Result<(String, String),
 }
 
 pub(crate) fn digest(request: &impl Message) -> String {
-    format!("{:x}", Sha256::digest(request.encode_to_vec()))
+    hex::encode(Sha256::digest(request.encode_to_vec()))
 }
 
 impl Generator {

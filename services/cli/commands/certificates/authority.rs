@@ -17,7 +17,7 @@ pub struct Pair {
 
 /// Valid from yesterday, since clocks differ.
 fn params(name: &str, hosts: Vec<String>, now: Timestamp, days: i32) -> Result<CertificateParams, Error> {
-    let today = now.to_zoned(TimeZone::UTC).date();
+    let today = now.to_zoned_datetime(TimeZone::UTC).date();
     let midnight = |day: Date| date_time_ymd(day.year().into(), day.month().unsigned_abs(), day.day().unsigned_abs());
     let mut params = CertificateParams::new(hosts)?;
     params.distinguished_name.push(DnType::CommonName, name);

@@ -30,7 +30,7 @@ pub struct Round<'a> {
 
 /// A short stand-in for a text.
 pub fn digest(text: &str) -> String {
-    format!("{:x}", Sha256::digest(text))[..24].to_owned()
+    hex::encode(Sha256::digest(text))[..24].to_owned()
 }
 
 /// A removal that someone else has made meanwhile is as good.

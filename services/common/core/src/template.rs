@@ -42,7 +42,7 @@ pub struct Objects {
 }
 
 pub(crate) fn hash(text: &str) -> String {
-    format!("{:x}", Sha256::digest(text))
+    hex::encode(Sha256::digest(text))
 }
 
 fn deadlines(timeouts: Timeouts) -> (u64, u64) {

@@ -1,4 +1,4 @@
-//! The adapter around brush-parser: bounded input, byte offsets, and spans that are checked before they are trusted.
+//! The adapter around brush-parser: bounded input, and spans that are checked before they are trusted.
 
 use std::ops::Range;
 
@@ -11,8 +11,6 @@ pub(crate) struct Script {
     pub id: TextId,
     pub text: String,
     tokens: Vec<Token>,
-    /// The byte offset of each character, and of the end. The parser counts characters.
-    offsets: Vec<usize>,
 }
 
 impl Script {
@@ -24,8 +22,7 @@ impl Script {
         let options = ParserOptions::default().tokenizer_options();
         // A here-document may end at the end of the input, which the tokenizer accepts only after a newline.
         let tokens = guarded(|| brush_parser::uncached_tokenize_str(&format!("{text}\n"), &options))?;
-        let offsets = text.char_indices().map(|(at, _)| at).chain([text.len()]).collect();
-        Ok(Self { id, text: text.to_owned(), tokens, offsets })
+        Ok(Self { id, text: text.to_owned(), tokens })
     }
 
     pub fn parse(&self, budget: &mut Budget) -> Result<ast::Program, Error> {
@@ -40,8 +37,8 @@ impl Script {
     }
 
     pub fn range(&self, span: &SourceSpan) -> Range<usize> {
-        let offset = |index: usize| self.offsets.get(index).copied().unwrap_or(self.text.len());
-        offset(span.start.index)..offset(span.end.index.max(span.start.index))
+        let start = self.text.floor_char_boundary(span.start.byte_offset);
+        start..self.text.floor_char_boundary(span.end.byte_offset).max(start)
     }
 
     /// Where a word is written, if the text there really is the word.

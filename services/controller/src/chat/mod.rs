@@ -86,7 +86,7 @@ impl Courier {
     async fn file(&self, webhook: &Webhook, filed: mpsc::Sender<Letter>) {
         let mut handed_in = self.handed_in.lock().await;
         while let Some(notice) = handed_in.recv().await {
-            let id = format!("{:x}", Sha256::digest(&notice.key));
+            let id = hex::encode(Sha256::digest(&notice.key));
             let (said, waiting) = (format!("{SAID}{id}"), format!("{OUTBOX}{id}"));
             if patiently(|| self.said.get::<String>(&said)).await.is_none() {
                 let letter = (Timestamp::now(), id, notice.text(webhook.service()));

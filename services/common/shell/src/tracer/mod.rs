@@ -189,7 +189,6 @@ impl Tracer {
                 tracer.functions.insert(function.fname.value.clone());
                 Ok(())
             })?,
-            ast::Command::ExtendedTest(..) => {}
         }
         self.printed = None;
         Ok(())
@@ -226,6 +225,7 @@ impl Tracer {
                 self.repeat(script, kind, &[&clause.0, &clause.1.list])
             }
             CompoundCommand::Arithmetic(command) => self.arithmetic(script, command),
+            CompoundCommand::ExtendedTest(_) => Ok(()),
             CompoundCommand::Coprocess(_) => Err(Error::Syntax("coprocesses are not followed".to_owned())),
         }
     }
@@ -268,6 +268,6 @@ fn is_test(pipeline: &ast::Pipeline) -> bool {
         || matches!(first_word(pipeline), Some("[" | "test" | "grep" | "which" | "command" | "false"))
         || matches!(
             pipeline.seq.last(),
-            Some(ast::Command::ExtendedTest(..) | ast::Command::Compound(CompoundCommand::Arithmetic(_), _))
+            Some(ast::Command::Compound(CompoundCommand::ExtendedTest(_) | CompoundCommand::Arithmetic(_), _))
         )
 }

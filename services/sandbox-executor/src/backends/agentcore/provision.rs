@@ -33,7 +33,7 @@ impl Wanted {
     pub fn new(label: &str, context_digest: &str, configuration: Configuration) -> Self {
         let repository = configuration.image.split('@').next().unwrap_or_default();
         let identity = Configuration { image: format!("{repository} {context_digest}"), ..configuration.clone() };
-        let hash = format!("{:x}", Sha256::digest(identity.fields().to_string()));
+        let hash = hex::encode(Sha256::digest(identity.fields().to_string()));
         let label: String = label.replace('-', "_").chars().take(LABEL_CHARACTERS).collect();
         Self { name: format!("{NAME_PREFIX}{label}_{}", &hash[..12]), configuration }
     }

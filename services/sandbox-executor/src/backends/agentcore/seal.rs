@@ -43,7 +43,8 @@ impl Keys {
     pub fn seal(&self, pieces: &[&[u8]]) -> Result<Vec<u8>, Unspecified> {
         let iv: [u8; 16] = rand::generate(&SystemRandom::new())?.expose();
         let mut sealed = [&[&iv[..]], pieces].concat().concat();
-        ctr::Ctr128BE::<aes::Aes256>::new(self.cipher[..].into(), &iv.into()).apply_keystream(&mut sealed[iv.len()..]);
+        let mut cipher = ctr::Ctr128BE::<aes::Aes256>::new_from_slices(&self.cipher, &iv).or(Err(Unspecified))?;
+        cipher.apply_keystream(&mut sealed[iv.len()..]);
         let mac = hmac::sign(&self.mac, &sealed);
         sealed.extend_from_slice(mac.as_ref());
         Ok(sealed)
