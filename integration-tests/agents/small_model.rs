@@ -31,7 +31,7 @@ fn as_the_generator_it_gets_no_pass_for_a_job_that_fails() {
     let outcome = derive(&preflight, &llama, "--checker-script", &[accept()]);
 
     assert!(called_a_tool(&preflight, &outcome, Agent::Generator), "{}", outcome.stdout);
-    assert!(matches!(outcome.code, Some(1 | 3)), "{}", outcome.stdout);
+    std::assert_matches!(outcome.code, Some(1 | 3), "{}", outcome.stdout);
     assert_nothing_stored(&preflight);
 }
 

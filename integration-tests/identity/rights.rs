@@ -59,7 +59,7 @@ fn each_call_is_open_to_just_those_who_need_it() {
         let server = ROLES.iter().position(|role| *role == server_of(path)).unwrap();
         let let_in = channels.iter().filter(|(name, channels)| {
             let code = runtime.block_on(knock(channels[server].clone(), path));
-            assert!(matches!(code, Code::PermissionDenied | Code::Internal | Code::Ok), "{name}, {path}: {code}");
+            std::assert_matches!(code, Code::PermissionDenied | Code::Internal | Code::Ok, "{name}, {path}: {code}");
             code != Code::PermissionDenied
         });
         let names: Vec<_> = let_in.map(|(name, _)| *name).collect();

@@ -71,11 +71,11 @@ async fn a_bucket_is_created_in_any_region_and_despite_a_race() {
 async fn a_strangers_bucket_gets_nothing() {
     let fake = FakeAws::start();
     fake.build().set_bucket(BUCKET, Bucket { foreign: true, ..Bucket::default() });
-    assert!(matches!(publish(&fake).await, Err(Error::Bucket { bucket, .. }) if bucket == BUCKET));
+    std::assert_matches!(publish(&fake).await, Err(Error::Bucket { bucket, .. }) if bucket == BUCKET);
     assert_eq!(last_calls(&fake, 1), ["HeadBucket"]);
     // They take the name between the look and the creation.
     fake.fail("HeadBucket", 1, Fault::Error(404, "NotFound"));
-    assert!(matches!(publish(&fake).await, Err(Error::Bucket { .. })));
+    std::assert_matches!(publish(&fake).await, Err(Error::Bucket { .. }));
     assert_eq!(last_calls(&fake, 1), ["CreateBucket"]);
 }
 
@@ -108,7 +108,7 @@ async fn nothing_is_uploaded_to_a_bucket_that_cannot_be_hardened() {
         {
             let fake = FakeAws::start();
             fake.fail(operation, usize::MAX, fault);
-            assert!(matches!(publish(&fake).await, Err(Error::Bucket { .. })));
+            std::assert_matches!(publish(&fake).await, Err(Error::Bucket { .. }));
             assert_eq!((fake.count(operation), fake.count("PutObject")), (tries, 0));
         }
     }
@@ -196,7 +196,7 @@ async fn the_buildspec_pushes_only_a_measured_arm64_image_within_the_cap() {
 async fn a_build_that_never_ends_is_stopped_before_its_archive_goes() {
     let fake = FakeAws::start();
     fake.build().script_build(ENDLESS);
-    assert!(matches!(publish(&fake).await, Err(Error::CodeBuildTimeout(_))));
+    std::assert_matches!(publish(&fake).await, Err(Error::CodeBuildTimeout(_)));
     assert_eq!(last_calls(&fake, 2), ["StopBuild", "DeleteObject"]);
     assert_eq!((fake.build().builds(), archives(&fake)), (vec!["STOPPED"], 0));
 }
@@ -207,7 +207,7 @@ async fn a_polling_error_survives_failures_of_the_cleaning_up() {
     for operation in ["BatchGetBuilds", "StopBuild", "DeleteObject"] {
         fake.fail(operation, 1, DENIED);
     }
-    assert!(matches!(publish(&fake).await, Err(Error::Aws(error)) if error.operation == "BatchGetBuilds"));
+    std::assert_matches!(publish(&fake).await, Err(Error::Aws(error)) if error.operation == "BatchGetBuilds");
     assert_eq!(last_calls(&fake, 2), ["StopBuild", "DeleteObject"]);
 }
 
@@ -241,9 +241,9 @@ async fn lost_replies_leave_no_archive_and_start_no_second_build() {
     fake.fail("StartBuild", 2, Fault::LoseReply);
     publish(&fake).await.unwrap();
     fake.fail("StartBuild", 1, Fault::Error(400, "AccountLimitExceededException"));
-    assert!(matches!(publish(&fake).await, Err(Error::Aws(error)) if error.operation == "StartBuild"));
+    std::assert_matches!(publish(&fake).await, Err(Error::Aws(error)) if error.operation == "StartBuild");
     fake.fail("PutObject", usize::MAX, Fault::LoseReply);
-    assert!(matches!(publish(&fake).await, Err(Error::Aws(error)) if error.operation == "PutObject"));
+    std::assert_matches!(publish(&fake).await, Err(Error::Aws(error)) if error.operation == "PutObject");
     assert_eq!((fake.build().builds(), archives(&fake)), (vec!["SUCCEEDED"], 0));
 }
 

@@ -34,7 +34,7 @@ fn a_compose_file_is_refused_even_if_ignored_or_unused() {
         folder.write(name, "").write(".dockerignore", name);
         for agentcore_image in [None, Some("python".into())] {
             let refused = Plan::new(&Settings { agentcore_image, ..folder.settings() });
-            assert!(matches!(refused, Err(Error::Compose(file)) if file.ends_with(name)));
+            std::assert_matches!(refused, Err(Error::Compose(file)) if file.ends_with(name));
         }
     }
 }
@@ -44,11 +44,11 @@ fn the_dockerfile_must_be_a_regular_file() {
     let folder = Folder::new();
     let dockerfile = folder.root.join("Dockerfile");
     folder.write("../elsewhere", "FROM scratch").link("Dockerfile", "../elsewhere");
-    assert!(matches!(folder.plan(), Err(Error::NotRegular(_))));
+    std::assert_matches!(folder.plan(), Err(Error::NotRegular(_)));
     fs::remove_file(&dockerfile).unwrap();
-    assert!(matches!(folder.plan(), Err(Error::NoDockerfile(_))));
+    std::assert_matches!(folder.plan(), Err(Error::NoDockerfile(_)));
     output(Command::new("mkfifo").arg(&dockerfile));
-    assert!(matches!(folder.plan(), Err(Error::NotRegular(_))));
+    std::assert_matches!(folder.plan(), Err(Error::NotRegular(_)));
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn a_context_that_is_no_folder_is_named_in_the_error() {
     let folder = Folder::new();
     for name in ["missing", "Dockerfile"] {
         let error = Plan::new(&Settings { agentcore_context: Some(folder.root.join(name)), ..folder.settings() });
-        assert!(matches!(error, Err(Error::File { path, .. }) if path.ends_with(name)));
+        std::assert_matches!(error, Err(Error::File { path, .. }) if path.ends_with(name));
     }
 }
 
@@ -64,9 +64,9 @@ fn a_context_that_is_no_folder_is_named_in_the_error() {
 fn a_reserved_name_is_refused_and_left_alone() {
     for name in [DOCKERFILE, SHIM] {
         let folder = Folder::new();
-        assert!(matches!(folder.write(name, "mine").plan(), Err(Error::Reserved(_))));
+        std::assert_matches!(folder.write(name, "mine").plan(), Err(Error::Reserved(_)));
         assert_eq!(fs::read_to_string(folder.root.join(name)).unwrap(), "mine");
-        assert!(matches!(folder.link(name, "../nowhere").plan(), Err(Error::Reserved(_))));
+        std::assert_matches!(folder.link(name, "../nowhere").plan(), Err(Error::Reserved(_)));
         assert!(!folder.outside.path().join("nowhere").exists());
     }
 }
@@ -75,7 +75,7 @@ fn a_reserved_name_is_refused_and_left_alone() {
 fn a_context_past_the_cap_is_refused_unless_the_excess_is_ignored() {
     let folder = Folder::new();
     File::create(folder.root.join("weights")).unwrap().set_len(MAX_IMAGE_BYTES).unwrap();
-    assert!(matches!(folder.plan(), Err(Error::ContextTooLarge(_))));
+    std::assert_matches!(folder.plan(), Err(Error::ContextTooLarge(_)));
     folder.write(".dockerignore", "weights").plan().unwrap();
 }
 
@@ -83,7 +83,7 @@ fn a_context_past_the_cap_is_refused_unless_the_excess_is_ignored() {
 fn a_name_that_is_not_text_is_refused_unless_ignored() {
     let folder = Folder::new();
     fs::write(folder.root.join(OsStr::from_bytes(b"caf\xe9.txt")), "").unwrap();
-    assert!(matches!(folder.plan(), Err(Error::Name(_))));
+    std::assert_matches!(folder.plan(), Err(Error::Name(_)));
     folder.write(".dockerignore", "*.txt").plan().unwrap();
 }
 
@@ -93,7 +93,7 @@ fn a_bad_setting_is_refused_by_its_flags_name() {
     assert_eq!(flags(&[]).unwrap().operator_flag(), None);
     assert_eq!(flags(&["--agentcore-builder", "docker"]).unwrap().agentcore_builder, Builder::Docker);
     let no_role = Plan::new(&flags(&["--agentcore-builder", "codebuild"]).unwrap());
-    assert!(matches!(no_role, Err(Error::NoCodeBuildRole)));
+    std::assert_matches!(no_role, Err(Error::NoCodeBuildRole));
     for (flag, value) in [
         ("--agentcore-image", "python\nRUN true"),
         ("--agentcore-image", "python\n"),
@@ -176,7 +176,7 @@ fn an_edit_cannot_get_into_an_image_named_for_other_bytes() {
     folder.write("second", "edited");
     assert_eq!(fs::read_to_string(staged.path().join("second")).unwrap(), "2");
     drop(staged);
-    assert!(matches!(plan.stage(parent.path()), Err(Error::Changed(file)) if file.ends_with("second")));
+    std::assert_matches!(plan.stage(parent.path()), Err(Error::Changed(file)) if file.ends_with("second"));
     assert!(is_empty(parent.path()));
 }
 

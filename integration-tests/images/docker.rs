@@ -25,7 +25,7 @@ async fn docker_is_chosen_only_if_its_daemon_answers() {
     assert_eq!(check(up.docker(), on(Builder::Codebuild)).await.unwrap(), Builder::Codebuild);
     for docker in [down.docker(), down.0.path().join("missing")] {
         assert_eq!(check(docker.clone(), on(Builder::Auto)).await.unwrap(), Builder::Codebuild);
-        assert!(matches!(check(docker, on(Builder::Docker)).await, Err(Error::Docker { .. })));
+        std::assert_matches!(check(docker, on(Builder::Docker)).await, Err(Error::Docker { .. }));
     }
     assert!(fake.calls().is_empty());
     let error = publish(&fake, &down, Settings::default()).await.unwrap_err().to_string();
@@ -47,7 +47,7 @@ async fn an_image_at_the_cap_is_pushed_with_a_token_that_is_kept_nowhere() {
         let (fake, stubs) = (FakeAws::start(), Stubs::new(&format!("inspect) echo linux/arm64 {MAX_IMAGE_BYTES} ;;")));
         let settings = Settings { agentcore_force_build: force, ..on(Builder::Docker) };
         // The stand-in pushes nothing, and a build's own word is not taken for it.
-        assert!(matches!(publish(&fake, &stubs, settings.clone()).await, Err(Error::NotPushed(_))));
+        std::assert_matches!(publish(&fake, &stubs, settings.clone()).await, Err(Error::NotPushed(_)));
         assert_eq!(stubs.steps(), "version build inspect tag context login push");
         let (calls, password) = (stubs.read("calls"), stubs.read("password"));
         assert!(calls.contains("build --platform linux/arm64") && calls.contains("--no-cache") == force, "{calls}");
@@ -111,6 +111,6 @@ async fn the_context_and_the_token_are_both_in_the_callers_folder() {
     let (fake, stubs) = (FakeAws::start(), Stubs::new("inspect) echo linux/arm64 1 ;;"));
     let publisher = Publisher::new(fake.client()).with_docker(stubs.docker());
     let publisher = publisher.with_scratch(|| Ok(Box::new(tempfile::TempDir::with_prefix("callers-")?)));
-    assert!(matches!(publisher.publish(&plan(on(Builder::Docker))).await, Err(Error::NotPushed(_))));
+    std::assert_matches!(publisher.publish(&plan(on(Builder::Docker))).await, Err(Error::NotPushed(_)));
     assert!(stubs.read("calls").contains("/callers-") && stubs.read("config").contains("/callers-"));
 }

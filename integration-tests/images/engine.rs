@@ -127,7 +127,7 @@ fn generate(seed: u64) -> (Folder, String) {
         // Chance can give a lone `!`, or one that Docker misreads. Nothing else may be refused.
         match folder.write(".dockerignore", &rule).plan() {
             Ok(_) => rules += &rule,
-            Err(error) => assert!(matches!(error, Error::Pattern { reason, .. } if reason.contains('!')), "{rule}"),
+            Err(error) => std::assert_matches!(error, Error::Pattern { reason, .. } if reason.contains('!'), "{rule}"),
         }
     }
     // The classic builder, unlike BuildKit, enters an ignored directory only if a `!` rule spells out its name.

@@ -56,7 +56,7 @@ fn an_ignored_directory_stays_only_as_the_way_to_a_kept_file() {
 fn a_malformed_pattern_is_refused_with_its_line() {
     for pattern in ["!", "!/", "[a", "[]", "[]a]", "[a-]", "[-a]", "[z-a]", "[*]", "/!a", "a\\", "keys\\dev"] {
         let refused = Folder::new().write(".dockerignore", &format!("# note\n\n{pattern}")).plan();
-        assert!(matches!(refused, Err(Error::Pattern { line: 3, .. })), "{pattern}: {refused:?}");
+        std::assert_matches!(refused, Err(Error::Pattern { line: 3, .. }), "{pattern}: {refused:?}");
     }
 }
 
@@ -74,7 +74,7 @@ fn a_dockerfiles_own_ignore_file_replaces_the_general_one_and_none_is_sent() {
     for (index, name) in
         [".dockerignore", "Dockerfile.dockerignore", "Dockerfile.preflight.dockerignore"].iter().enumerate()
     {
-        assert!(matches!(folder.link(name, "0").plan(), Err(Error::NotRegular(_))));
+        std::assert_matches!(folder.link(name, "0").plan(), Err(Error::NotRegular(_)));
         std::fs::remove_file(folder.root.join(name)).unwrap();
         let mut expected = vec![SHIM, "0", "1", "2", "Dockerfile", DOCKERFILE];
         let archive = folder.write(name, expected.remove(1 + index)).archive();

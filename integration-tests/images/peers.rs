@@ -62,7 +62,7 @@ async fn the_publisher_works_against_moto() {
 
     // moto reports a build as succeeded without running it, so boto3 pushes in its place.
     let unpushed = publisher.publish(&plan).await;
-    assert!(matches!(unpushed, Err(Error::NotPushed(_))), "{unpushed:?}");
+    std::assert_matches!(unpushed, Err(Error::NotPushed(_)), "{unpushed:?}");
     let pushed = boto3(&["inspect_and_push", BUCKET, &plan.tag()]);
     assert_eq!(publisher.publish(&plan).await.unwrap(), pushed);
 }

@@ -96,7 +96,7 @@ async fn only_not_found_means_that_an_image_is_absent() {
     ] {
         let fake = FakeAws::start();
         fake.fail("DescribeImages", usize::MAX, fault);
-        assert!(matches!(Publisher::new(fake.client()).publish(&plan(on_codebuild())).await, Err(Error::Aws(_))));
+        std::assert_matches!(Publisher::new(fake.client()).publish(&plan(on_codebuild())).await, Err(Error::Aws(_)));
         assert!(fake.take_operations().iter().all(|operation| operation == "DescribeImages"));
     }
 }

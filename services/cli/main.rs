@@ -158,7 +158,7 @@ mod tests {
     fn every_command_has_examples_that_it_would_accept() {
         let mut commands = vec![Cli::command()];
         while let Some(command) = commands.pop() {
-            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            let help = command.get_after_help().map_or_default(ToString::to_string);
             let examples: Vec<_> = help.lines().filter_map(|line| line.strip_prefix("  preflight ")).collect();
             assert!(!examples.is_empty(), "the help of `{command}` has no example");
             for example in examples {

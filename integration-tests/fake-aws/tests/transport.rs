@@ -21,7 +21,7 @@ async fn only_an_idempotent_call_is_sent_again_after_a_lost_reply() {
     let fake = FakeAws::start();
     fake.fail(WHO, 2, Fault::LoseReply);
     let error = fake.client().send(Request::action(STS, WHO, "2011-06-15")).await.unwrap_err();
-    assert!(matches!(error.cause, Cause::Lost(_)), "{error}");
+    std::assert_matches!(error.cause, Cause::Lost(_), "{error}");
     assert_eq!(fake.count(WHO), 1);
     fake.client().account().await.unwrap();
     assert_eq!(fake.count(WHO), 3);

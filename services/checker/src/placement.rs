@@ -99,7 +99,7 @@ mod tests {
 
     #[test]
     fn nothing_is_submitted_while_it_could_get_only_part_of_a_pool() {
-        assert!(matches!(placed(&[], &[("a-1", false)]), Placement::Hold(_)));
+        std::assert_matches!(placed(&[], &[("a-1", false)]), Placement::Hold(_));
         assert_eq!(placed(&[], &[("a-0", false), ("a-1", false)]), Placement::Avoid(Vec::new()));
     }
 }

@@ -44,7 +44,7 @@ pub fn page(derivation: &Derivation, details: &Details, now: Timestamp) -> Strin
                 header {
                     p.brand { "Preflight" }
                     h1 { (source) }
-                    p.dim { (quote(&derivation.shape.as_ref().map(words::shape).unwrap_or_default(), NAME)) }
+                    p.dim { (quote(&derivation.shape.as_ref().map_or_default(words::shape), NAME)) }
                 }
                 main {
                     (verdict::banner(derivation))

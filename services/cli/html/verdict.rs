@@ -71,7 +71,7 @@ fn facts(derivation: &Derivation) -> Vec<(&'static str, String)> {
     };
     vec![
         ("Preflight", derivation.preflight.as_ref().map_or("none".to_owned(), |it| format!("{}{stored}", it.name))),
-        ("Began", time(derivation.create_time).map(date).unwrap_or_default()),
+        ("Began", time(derivation.create_time).map_or_default(date)),
         ("Chips", chips),
         ("Model", model),
     ]

@@ -111,5 +111,5 @@ impl Telemetry {
 fn command_name() -> String {
     let cli = Cli::command();
     let named = env::args_os().skip(1).find_map(|word| cli.find_subcommand(word));
-    format!("preflight {}", named.map(clap::Command::get_name).unwrap_or_default())
+    format!("preflight {}", named.map_or_default(clap::Command::get_name))
 }

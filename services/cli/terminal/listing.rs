@@ -11,11 +11,11 @@ use super::{
 };
 
 fn last_run(entry: &Entry) -> String {
-    entry.runs.first().map(|run| format!("{}, {}", outcome(run), words::ago(run.end_time))).unwrap_or_default()
+    entry.runs.first().map_or_default(|run| format!("{}, {}", outcome(run), words::ago(run.end_time)))
 }
 
 fn outcome(run: &Run) -> String {
-    with_origin(run.verdict.as_ref().map(words::outcome).unwrap_or_default(), run.imported)
+    with_origin(run.verdict.as_ref().map_or_default(words::outcome), run.imported)
 }
 
 fn with_origin(result: String, imported: bool) -> String {
@@ -38,7 +38,7 @@ pub fn entry(entry: &Entry) -> Page {
     let features: Vec<_> = entry.features.iter().map(|(key, value)| format!("{key}={value}")).collect();
     page.field(0, "Name", name(entry))
         .field(0, "Source", &entry.source)
-        .field(0, "Shape", &entry.shape.as_ref().map(words::shape).unwrap_or_default())
+        .field(0, "Shape", &entry.shape.as_ref().map_or_default(words::shape))
         .field(0, "Images", &entry.images.join("\n"))
         .field(0, "Features", &features.join("\n"))
         .field(0, "Steps", &entry.steps.to_string())
@@ -80,7 +80,7 @@ pub fn derivations(derivations: &[Derivation]) -> Page {
 
 pub fn lookup(found: &LookupResponse) -> Page {
     let (mut page, plain) = (Page::default(), Style::new());
-    page.field(0, "Shape", &found.shape.as_ref().map(words::shape).unwrap_or_default());
+    page.field(0, "Shape", &found.shape.as_ref().map_or_default(words::shape));
     page.field(0, "Fingerprint", &found.fingerprint);
     if !found.matches.iter().any(|found| found.exact) {
         page.gap().text(0, &plain, "No stored preflight is this job's own. `preflight derive` makes it.");

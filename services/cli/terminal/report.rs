@@ -47,7 +47,7 @@ pub fn derivation(derivation: &Derivation, detail: Detail) -> Page {
 
 fn facts(page: &mut Page, derivation: &Derivation) {
     page.field(0, "Source", &derivation.source);
-    page.field(0, "Shape", &derivation.shape.as_ref().map(words::shape).unwrap_or_default());
+    page.field(0, "Shape", &derivation.shape.as_ref().map_or_default(words::shape));
     if let Some(preflight) = &derivation.preflight {
         let stored = if derivation.stored_name.is_empty() { "" } else { ", in the library" };
         page.field(

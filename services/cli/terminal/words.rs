@@ -40,5 +40,5 @@ pub fn span(seconds: u64) -> String {
 
 pub fn ago(time: Option<pbjson_types::Timestamp>) -> String {
     let seconds = time.map(|time| Timestamp::now().as_second().saturating_sub(time.seconds));
-    seconds.map(|seconds| span(seconds.try_into().unwrap_or_default()) + " ago").unwrap_or_default()
+    seconds.map_or_default(|seconds| span(seconds.try_into().unwrap_or_default()) + " ago")
 }

@@ -82,7 +82,7 @@ fn news(asked: &Asked, earlier: &[(Asked, bool)]) -> String {
     };
     for message in asked.messages.iter().skip(known) {
         let words = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        let call = message.get("tool_call_id").map(words).unwrap_or_default();
+        let call = message.get("tool_call_id").map_or_default(words);
         let _ = write!(text, "\n## {} {call}\n{}\n", words(&message["role"]), words(&message["content"]));
     }
     text

@@ -81,7 +81,7 @@ impl Generator {
             }
             None => None,
         };
-        let candidate_manifest = preflight.as_ref().map(|it| it.manifest.clone()).unwrap_or_default();
+        let candidate_manifest = preflight.as_ref().map_or_default(|it| it.manifest.clone());
         let check = check.map(|check| CheckRequest { candidate_manifest, ..with_source(check) });
         let derivation = Derivation { verdict, preflight, usage: Some(Default::default()), ..recorded.clone() };
         Ok(Plan { derivation, check, notes, unknown, source_manifest: source.to_owned() })

@@ -14,7 +14,7 @@ use crate::{
 const LAPSED_AT_ONCE: u16 = 8;
 
 pub(crate) fn key_of(record: &Record) -> RecordKey {
-    RecordKey::Id(record.derivation.as_ref().map(|derivation| derivation.id.clone()).unwrap_or_default())
+    RecordKey::Id(record.derivation.as_ref().map_or_default(|derivation| derivation.id.clone()))
 }
 
 /// The record for anyone but a generator that is taking it over.

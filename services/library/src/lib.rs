@@ -246,7 +246,7 @@ fn short(query: String) -> Result<String, Status> {
 }
 
 fn token(next: Option<i64>) -> String {
-    next.map(|position| position.to_string()).unwrap_or_default()
+    next.map_or_default(|position| position.to_string())
 }
 
 fn lacks(what: &str) -> Status {

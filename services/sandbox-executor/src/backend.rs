@@ -146,6 +146,7 @@ pub enum Output {
     },
 }
 
+#[derive(Debug)]
 pub enum Ending {
     Exited(i32),
     TimedOut,

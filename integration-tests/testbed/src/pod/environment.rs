@@ -68,7 +68,7 @@ pub(crate) fn expand(mut input: &str, env: &BTreeMap<String, String>) -> String 
             input = rest;
         } else {
             output.push('$');
-            input = after.strip_prefix('$').unwrap_or(after);
+            input = after.trim_prefix('$');
         }
     }
     output + input

@@ -116,7 +116,7 @@ impl Script {
     /// Logs `text` many times while holding it once. With a newline at its end it makes many lines; with none, one
     /// huge line.
     pub fn repeat(self, text: &str, times: u64) -> Self {
-        assert!(!text.strip_suffix('\n').unwrap_or(text).contains('\n'), "repeat takes one line");
+        assert!(!text.trim_suffix('\n').contains('\n'), "repeat takes one line");
         self.start().step(Step::Repeat(Bytes::from(text.to_owned()), times))
     }
 

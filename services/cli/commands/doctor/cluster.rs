@@ -89,7 +89,7 @@ async fn rights(client: &Client, namespace: &str) -> Check {
         let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), non_resource_attributes: None };
         let (api, review) = (Api::all(client.clone()), SelfSubjectAccessReview { spec, ..Default::default() });
         let allowed = ask(api.create(&PostParams::default(), &review)).await?.status.is_some_and(|it| it.allowed);
-        Result::Ok((!allowed).then(|| format!("{verb} {path}{}", name.map(|it| format!("/{it}")).unwrap_or_default())))
+        Result::Ok((!allowed).then(|| format!("{verb} {path}{}", name.map_or_default(|it| format!("/{it}")))))
     });
     match try_join_all(reviews).await.map(|lacking| lacking.into_iter().flatten().collect::<Vec<_>>()) {
         Ok(lacking) if lacking.is_empty() => Check::ok("rights", format!("enough to run preflights in {namespace}")),

@@ -137,7 +137,7 @@ impl Repository {
     async fn finish(&self, doing: &str, git: &mut Command) -> Result<String> {
         let output = git.output().await.map_err(cannot_run)?;
         if output.status.success() {
-            return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
+            return Ok(String::from_utf8_lossy_owned(output.stdout));
         }
         let said = String::from_utf8_lossy(&output.stderr);
         let said = self.login.as_ref().map_or_else(|| said.to_string(), |login| said.replace(login, ""));
@@ -181,7 +181,7 @@ impl Repository {
             Ok(configured) => configured.trim().to_owned(),
             Err(_) => format!("Preflight <preflight@localhost> {} +0000", jiff::Timestamp::now().as_second()),
         };
-        let from = parent.map(|parent| format!("from {parent}\n")).unwrap_or_default();
+        let from = parent.map_or_default(|parent| format!("from {parent}\n"));
         let head = format!("commit {COMMITTED}\ncommitter {committer}\ndata {}\n{message}\n{from}", message.len());
         let stream = || {
             let (mut stream, mut spool) = (tempfile::tempfile()?, changes.spool.into_inner()?);

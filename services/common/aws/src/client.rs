@@ -53,7 +53,7 @@ impl Aws {
 
     fn new(config: SdkConfig, clock: Arc<dyn Clock>) -> Result<Self, Error> {
         let failed = |cause| Error { operation: "settings", cause };
-        let region = config.region().map(ToString::to_string).unwrap_or_default();
+        let region = config.region().map_or_default(ToString::to_string);
         // It becomes part of a host's name.
         if region.is_empty() || !region.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-') {
             return Err(failed(Cause::Setup(format!("{region:?} is not a region, such as {DEFAULT_REGION}"))));

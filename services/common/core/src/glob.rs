@@ -8,7 +8,7 @@ pub(crate) fn fits(pattern: &str, name: &str) -> bool {
     }
     let Some((head, rest)) = pattern.split_once('*') else { return pattern == name };
     let (middle, tail) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = name.strip_prefix(head).and_then(|name| name.strip_suffix(tail));
+    let between = name.strip_circumfix(head, tail);
     between.and_then(|name| middle.split('*').try_fold(name, |name, part| Some(name.split_once(part)?.1))).is_some()
 }
 

@@ -131,7 +131,7 @@ pub fn mask_object(value: &mut Value) {
             }
         }
         Value::Object(entries) => {
-            let name = entries.get("name").map(|name| name.text().to_owned()).unwrap_or_default();
+            let name = entries.get("name").map_or_default(|name| name.text().to_owned());
             for (key, value) in entries {
                 hide(if key == "value" { &name } else { key }, value);
                 mask_object(value);

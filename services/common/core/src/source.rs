@@ -92,7 +92,7 @@ impl Source {
         while let Some(reference) = wanted.pop() {
             if let Some(index) = objects.iter().position(|object| reference.is(object)) {
                 others.push(objects.swap_remove(index));
-                wanted.extend(others.last().map(references).unwrap_or_default());
+                wanted.extend(others.last().map_or_default(references));
             }
         }
         for object in others.iter_mut().chain([&mut workload]) {

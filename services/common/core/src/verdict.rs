@@ -85,7 +85,7 @@ pub struct Verdict {
 impl Verdict {
     /// A verdict that its first finding decides, and so sums up.
     pub fn decided_by(outcome: Outcome, level: Level, findings: Vec<Finding>) -> Self {
-        let summary = findings.first().map(|finding| finding.message.clone()).unwrap_or_default();
+        let summary = findings.first().map_or_default(|finding| finding.message.clone());
         Self { outcome, level, summary, findings, not_covered: Vec::new() }
     }
 }

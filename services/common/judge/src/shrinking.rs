@@ -62,6 +62,6 @@ fn mentions(text: &str, name: &str) -> bool {
         && text.match_indices(name).any(|(at, _)| {
             let (before, after) = (&text[..at], &text[at + name.len()..]);
             let begun = before.ends_with(|c| in_name(c) || c == '.' || c == '~') || before.ends_with(":/");
-            !begun && !after.strip_prefix('.').unwrap_or(after).starts_with(in_name)
+            !begun && !after.trim_prefix('.').starts_with(in_name)
         })
 }

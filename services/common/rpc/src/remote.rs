@@ -99,11 +99,11 @@ mod tests {
             assert_eq!(scheme(url).unwrap(), "https", "{url}");
         }
         for url in ["http://192.0.2.1:1", "http://localhost.example", "http://127.0.0.1.example"] {
-            assert!(matches!(scheme(url), Err(AddressError::Plaintext(_))), "{url}");
+            std::assert_matches!(scheme(url), Err(AddressError::Plaintext(_)), "{url}");
             assert_eq!(resolve(url, true).unwrap().scheme_str(), Some("http"));
         }
         for url in ["", "ftp://localhost", "http://localhost@preflight.example", "/path"] {
-            assert!(matches!(scheme(url), Err(AddressError::Malformed(_))), "{url}");
+            std::assert_matches!(scheme(url), Err(AddressError::Malformed(_)), "{url}");
         }
     }
 }

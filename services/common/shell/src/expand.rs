@@ -118,7 +118,7 @@ impl Expander<'_> {
 
     fn pieces(&mut self, text: &str, quoting: Quoting) -> Option<Vec<WordPieceWithSource>> {
         let whole = |piece| Some(vec![WordPieceWithSource { piece, start_index: 0, end_index: text.len() }]);
-        let single = text.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')).filter(|t| !t.contains('\''));
+        let single = text.strip_circumfix('\'', '\'').filter(|t| !t.contains('\''));
         let options = ParserOptions::default();
         match (quoting, single) {
             _ if text.is_empty() || is_plain(text) => whole(WordPiece::Text(text.to_owned())),

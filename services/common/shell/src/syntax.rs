@@ -73,8 +73,8 @@ impl Script {
 /// The tokenizer never returns from some here-documents whose delimiter is empty.
 fn may_have_empty_delimiter(text: &str) -> bool {
     text.replace("\\\n", "").replace("<<<", "here").split("<<").skip(1).any(|rest| {
-        let rest = rest.strip_prefix('-').unwrap_or(rest);
-        let delimiter = rest.strip_prefix(' ').unwrap_or(rest).trim_start_matches(['\'', '"', '\\']);
+        let rest = rest.trim_prefix('-');
+        let delimiter = rest.trim_prefix(' ').trim_start_matches(['\'', '"', '\\']);
         !delimiter.starts_with(|c: char| c.is_alphanumeric() || "_!=+.".contains(c))
             && !delimiter.strip_prefix(['$', '(']).is_some_and(|rest| rest.starts_with(char::is_alphanumeric))
     })

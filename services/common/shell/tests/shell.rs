@@ -163,7 +163,7 @@ fn commands_assignments_and_redirections_can_be_taken_out() {
 #[test]
 fn text_that_is_not_written_anywhere_is_not_edited() {
     for (script, value) in [("train ${A:-steps=9 b=2}", "1"), ("A='steps=9 b=2'; train $A", "x y")] {
-        assert!(matches!(shrink(bash(script), value, "c"), Err(Error::NotEditable(_))), "{script}");
+        std::assert_matches!(shrink(bash(script), value, "c"), Err(Error::NotEditable(_)), "{script}");
     }
 }
 
@@ -185,14 +185,14 @@ fn scripts_past_a_limit_are_refused() {
         format!("A=(1 2); {}", "A+=(\"${A[@]}\"); ".repeat(60)),
         "A='eval \"$A\"'; eval \"$A\"".to_owned(),
     ] {
-        assert!(matches!(Trace::of(bash(&script)), Err(Error::Limit(_))), "{}", &script[..20]);
+        std::assert_matches!(Trace::of(bash(&script)), Err(Error::Limit(_)), "{}", &script[..20]);
     }
 }
 
 #[test]
 fn scripts_that_fuzzing_found_to_hang_the_parser_are_declined() {
     for script in [r"(f>r<<'' ${E(>r <<'' ${x \", "x <<\"\" ${y", "${x <<  ${y", "x <\\\n<'' ${y"] {
-        assert!(matches!(Trace::of(bash(script)), Err(Error::Syntax(_))), "{script}");
+        std::assert_matches!(Trace::of(bash(script)), Err(Error::Syntax(_)), "{script}");
     }
     assert_eq!(arguments(bash("echo '>>> a <<<'; cat << 'E' <<-\\F\nE\nF\ntrain $((1 << 2))")), ["?"]);
 }

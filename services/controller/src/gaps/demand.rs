@@ -73,7 +73,7 @@ pub(super) async fn with_live(
 
     let failures: HashMap<_, _> = remembered.iter().rev().map(|job| (&job.fingerprint, &job.obstacle)).collect();
     for job in found.iter_mut().filter(|job| !job.fingerprint.is_empty()) {
-        job.obstacle = failures.get(&job.fingerprint).map(|why| why.to_string()).unwrap_or_default();
+        job.obstacle = failures.get(&job.fingerprint).map_or_default(|why| why.to_string());
     }
     let live: HashSet<_> = recent.iter().map(jobs::Job::title).collect();
     found.extend(remembered.into_iter().filter(|job| !live.contains(&job.title)));

@@ -99,10 +99,10 @@ fn compare(entry: &Entry, run: &Run, earlier: &[&Run]) -> Option<Regression> {
         summary,
         nodes: nodes.into_iter().collect(),
         node_versions: run.node_versions.clone(),
-        earlier_node_versions: before.map(|run| run.node_versions.clone()).unwrap_or_default(),
+        earlier_node_versions: before.map_or_default(|run| run.node_versions.clone()),
         derivation_id: run.derivation_id.clone(),
         end_time: history::ended(run),
-        since: before.map(|run| run.id.clone()).unwrap_or_default(),
+        since: before.map_or_default(|run| run.id.clone()),
     })
 }
 

@@ -57,7 +57,7 @@ impl Work<'_> {
                 let request = CheckRequest { proposal: Some(proposal), ..request };
                 let checked = self.check(derivation, request, &handoff.recipe).await;
                 handoff.success = passed(&checked);
-                handoff.details = checked.verdict.as_ref().map(show::verdict).unwrap_or_default();
+                handoff.details = checked.verdict.as_ref().map_or_default(show::verdict);
                 self.sequel(&checked)
             }
         };

@@ -121,7 +121,7 @@ impl Generator {
         };
         let ended = work.converse(agents).await;
         let derivation = work.conclude(first, ended).await;
-        work.journal.verdict(&derivation.verdict.as_ref().map(summary).unwrap_or_default()).await;
+        work.journal.verdict(&derivation.verdict.as_ref().map_or_default(summary)).await;
         derivation
     }
 }

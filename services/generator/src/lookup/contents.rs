@@ -50,7 +50,7 @@ impl Contents {
         let mut contents = Self::default();
         let mut objects = yaml::read(&preflight.manifest).unwrap_or_default();
         // The library may have given the preflight another name than its objects have.
-        let own_name = objects.last().map(|workload| text(&workload["metadata"]["name"])).unwrap_or_default();
+        let own_name = objects.last().map_or_default(|workload| text(&workload["metadata"]["name"]));
         for object in &mut objects {
             let files = object.as_object_mut().and_then(|object| object.remove("data")).unwrap_or_default();
             // The plan follows from the rest of the manifest.

@@ -41,7 +41,7 @@ impl Generator {
         });
         let whole = try_join_all(reads).await?;
         let comparing = tokio::task::spawn_blocking(move || {
-            let ours = LazyCell::new(|| job.preflight.as_ref().map(Contents::of).unwrap_or_default());
+            let ours = LazyCell::new(|| job.preflight.as_ref().map_or_default(Contents::of));
             for (near, stored) in found.iter_mut().zip(whole) {
                 if let Some(stored) = stored.and_then(|stored| stored.preflight) {
                     near.add_details(&ours, &Contents::of(&stored));
@@ -121,7 +121,7 @@ fn queries(job: &Entry) -> BTreeSet<String> {
     let facets = [
         format!("{} {}", shape.accelerator, shape.topology),
         format!("{} {}", feature("recipe"), feature("program")),
-        job.features.iter().find(|(key, _)| names_model(key)).map(|(_, model)| model.clone()).unwrap_or_default(),
+        job.features.iter().find(|(key, _)| names_model(key)).map_or_default(|(_, model)| model.clone()),
         repository(image).to_owned(),
     ]
     .map(|facet| clip(&facet));

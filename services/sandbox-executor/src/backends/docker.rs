@@ -132,7 +132,7 @@ impl Backend for Docker {
             if let Err(error) = remove(&engine, &name).await {
                 tracing::warn!(%error, "could not remove container {name}");
             }
-            complaint.lock().map(|text| text.clone()).unwrap_or_default()
+            complaint.lock().map_or_default(|text| text.clone())
         };
         let session = match link {
             // The cgroup counts processes. An rlimit would count those of every container with the same user.

@@ -68,7 +68,7 @@ impl Program {
                 (libraries.chain([bind(file, name)]).collect(), load.chain([inside(name)]).collect())
             }
             Self::Script { file, interpreter } => {
-                let mut binds = interpreter.as_deref().map(interpreter_binds).unwrap_or_default();
+                let mut binds = interpreter.as_deref().map_or_default(interpreter_binds);
                 binds.push(bind(file, name));
                 let interpreter = interpreter.iter().map(|path| path.to_string_lossy().into_owned());
                 (binds, interpreter.chain([inside(name)]).collect())

@@ -69,7 +69,7 @@ impl Session {
             drop(keep);
             let mut complaint = Vec::new();
             let _ = timeout(EXIT_TIMEOUT, stderr.take(MAX_COMPLAINT as u64).read_to_end(&mut complaint)).await;
-            String::from_utf8_lossy(&complaint).into_owned()
+            String::from_utf8_lossy_owned(complaint)
         };
         Self::start(Link::new(stdout, stdin), setup, proxy, teardown.boxed()).await
     }

@@ -53,7 +53,7 @@ impl Proxy {
 
     /// What was refused since the last call.
     pub fn take_refused(&self) -> Vec<String> {
-        self.0.refused.lock().map(|mut refused| std::mem::take(&mut *refused)).unwrap_or_default()
+        self.0.refused.lock().map_or_default(|mut refused| std::mem::take(&mut *refused))
     }
 
     async fn answer(&self, request: &Parts) -> Response<Body> {

@@ -202,7 +202,7 @@ impl<'a> Conversation<'a> {
             Ending::Exited(code) => (code, false),
             Ending::TimedOut => (TIMED_OUT, true),
         };
-        let refused_requests = self.proxy.as_ref().map(Proxy::take_refused).unwrap_or_default();
+        let refused_requests = self.proxy.as_ref().map_or_default(Proxy::take_refused);
         SandboxExit { exit_code, timed_out, refused_requests, ..Default::default() }
     }
 

@@ -32,10 +32,8 @@ pub fn edits_from_manifest(
     let (shape, before) = unknown_program(source, operator, choices)?;
     let seen = |manifest: &str| unknown_program(&without_launcher(manifest, source)?, operator, choices);
     let (new_shape, after) = seen(manifest)?;
-    let draft = brief(source, operator, choices)?
-        .and_then(|brief| seen(&brief.draft).ok())
-        .map(|(_, draft)| draft)
-        .unwrap_or_default();
+    let draft =
+        brief(source, operator, choices)?.and_then(|brief| seen(&brief.draft).ok()).map_or_default(|(_, draft)| draft);
 
     let slice = |shape: Shape| Shape { slices: 1, ..shape };
     let is_new = |command: &&Vec<String>| {

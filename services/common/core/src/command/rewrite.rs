@@ -50,7 +50,7 @@ impl<'a> Rewrite<'a> {
         for assignment in
             trace.assignments.iter().filter(|assigned| assigned.name == name && Some(&*assigned.value) != value)
         {
-            let to = value.map(|value| format!("{name}={value}")).unwrap_or_default();
+            let to = value.map_or_default(|value| format!("{name}={value}"));
             self.edit((&format!("{name}={}", assignment.value), &to, reason), |editor| {
                 editor.assign(assignment, value)
             })?;

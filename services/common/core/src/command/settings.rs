@@ -22,7 +22,7 @@ pub(crate) struct Setting {
 impl Setting {
     /// The key as a recipe would write it.
     pub fn name(&self) -> &str {
-        if self.is_operand() { &self.key } else { self.spelled.strip_prefix("--").unwrap_or(&self.spelled) }
+        if self.is_operand() { &self.key } else { self.spelled.trim_prefix("--") }
     }
 
     /// It has no key of its own, and goes by its place among its like: `#1`, `#2` and so on.

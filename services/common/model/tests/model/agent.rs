@@ -69,7 +69,7 @@ async fn the_observer_gets_every_prompt_reply_call_and_result() {
     let kinds: Vec<_> = run.events().iter().map(kind).collect();
     let expected = "system prompt reply prompt reply tool_call tool_result reply tool_call tool_result";
     assert_eq!(kinds, expected.split(' ').collect::<Vec<_>>());
-    assert!(matches!(&run.events()[3], Event::Prompt { text } if text.starts_with("Continue.")));
+    std::assert_matches!(&run.events()[3], Event::Prompt { text } if text.starts_with("Continue."));
 }
 
 #[tokio::test]

@@ -47,7 +47,7 @@ pub(super) fn entry(read: i64, entry: &Entry) -> Cmd {
 
 /// `read` is the revision that it replaces, if any.
 pub(super) fn record(read: Option<i64>, row: &Row, with_bulk: bool, retention: Retention) -> Cmd {
-    let or_empty = |number: Option<i64>| number.map(|number| number.to_string()).unwrap_or_default();
+    let or_empty = |number: Option<i64>| number.map_or_default(|number| number.to_string());
     let identity = (or_empty(read), &row.id, row.request_id.as_deref().unwrap_or_default(), row.created);
     let bulk: &[u8] = if with_bulk { &row.bulk } else { &[] };
     let content = (row.standing as i64, row.until, &row.summary, &row.rest, &row.hash, bulk);
@@ -56,7 +56,7 @@ pub(super) fn record(read: Option<i64>, row: &Row, with_bulk: bool, retention: R
 
 pub(super) fn recipe(read: Option<&LearnedRecipe>, new: &LearnedRecipe) -> Cmd {
     let subject = new.subject.clone().unwrap_or_default().encode_to_vec();
-    call("put_recipe", (read.map(Message::encode_to_vec).unwrap_or_default(), &new.name, subject, new.encode_to_vec()))
+    call("put_recipe", (read.map_or_default(Message::encode_to_vec), &new.name, subject, new.encode_to_vec()))
 }
 
 pub(super) fn note(note: &Note) -> Cmd {

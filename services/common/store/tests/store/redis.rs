@@ -100,7 +100,7 @@ async fn kill_9_loses_nothing_acknowledged_and_the_store_connects_again() {
     }
     server.kill();
     for _ in 0..2 {
-        assert!(matches!(store.shapes().await, Err(Error::Busy(_))));
+        std::assert_matches!(store.shapes().await, Err(Error::Busy(_)));
     }
 
     server.revive();
@@ -120,7 +120,7 @@ async fn a_server_that_does_not_answer_is_busy_and_its_connection_is_replaced() 
 
     server.signal(libc::SIGSTOP);
     for answer in join_all([(); 20].map(|()| store.shapes())).await {
-        assert!(matches!(answer, Err(Error::Busy(_))));
+        std::assert_matches!(answer, Err(Error::Busy(_)));
     }
     server.signal(libc::SIGCONT);
     assert!(persistently(async || store.record(RecordKey::Id("a".into())).await).await.is_some());
@@ -136,7 +136,7 @@ async fn a_flushed_script_is_loaded_again_and_a_full_server_can_be_read_and_empt
     assert_eq!(persistently(async || store.shapes().await).await.len(), 1);
 
     ask::<()>(&server, &["CONFIG", "SET", "maxmemory", "1"]);
-    assert!(matches!(store.insert_record(record("a", "")).await, Err(Error::Busy(cause)) if cause.contains("memory")));
+    std::assert_matches!(store.insert_record(record("a", "")).await, Err(Error::Busy(cause)) if cause.contains("memory"));
     assert_eq!(search(&store, "train").await, ["a"]);
     assert!(store.delete_entry("a".into()).await.unwrap());
     let retention = Retention { derivations: 1, ..RETENTION };
@@ -158,9 +158,9 @@ async fn a_newer_format_is_refused_and_left_untouched() {
     let (store, server) = open();
     store.shapes().await.unwrap();
     ask::<()>(&server, &["SET", "preflight:format", "99"]);
-    assert!(matches!(store.insert_record(record("a", "")).await, Err(Error::Newer { found: 99, .. })));
+    std::assert_matches!(store.insert_record(record("a", "")).await, Err(Error::Newer { found: 99, .. }));
     let items = vec![preflight_proto::v1::item::Item::Entry(offer("a", "f1"))];
-    assert!(matches!(store.add_items(items).await, Err(Error::Newer { found: 99, .. })));
+    std::assert_matches!(store.add_items(items).await, Err(Error::Newer { found: 99, .. }));
     assert_eq!(ask::<Vec<String>>(&server, &["KEYS", "*"]), ["preflight:format"]);
 }
 

@@ -97,7 +97,7 @@ fn parse(line: &str) -> Result<Option<Piece>, Fault> {
         "err-omitted" => Piece::Output(Output::Omitted { stdout: 0, stderr: count()? }),
         "exit" => Piece::End(End::Ran(Ending::Exited(value.parse::<u8>().map_err(|_| garbled())?.into()))),
         "timeout" => Piece::End(End::Ran(Ending::TimedOut)),
-        "refused" => Piece::End(End::Refused(String::from_utf8_lossy(&data()?).into())),
+        "refused" => Piece::End(End::Refused(String::from_utf8_lossy_owned(data()?))),
         "replaced" => return Err(Fault::Replaced),
         _ => return Err(garbled()),
     }))

@@ -132,7 +132,7 @@ async fn ready(aws: &Aws, wanted: &Wanted, id: &str) -> Result<Runtime, Fault> {
             Status::Deleting => "is being deleted",
             Status::DeleteFailed => "could not be deleted",
         };
-        let reason = runtime.failure_reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+        let reason = runtime.failure_reason.map_or_default(|reason| format!(": {reason}"));
         return Err(wanted.fault(format!("{problem}{reason}")));
     }
     Err(wanted.fault(format!("is not ready after {} s", (POLL * POLLS).as_secs())))

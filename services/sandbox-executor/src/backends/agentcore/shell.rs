@@ -183,7 +183,7 @@ mod tests {
     async fn only_what_follows_the_line_equal_to_the_marker_is_shown() {
         let noise = ["\x1b[?2004h$ serve name\r\n", "names\r\n", "\r\nna", "me\r", "\nfirst", "\r\nsecond"].map(output);
         let (ending, shown, _) = play(stream::iter(noise).chain(stream::iter([Ok(Incoming::Exited(7))]))).await;
-        assert!(matches!(ending, Ok(Ending::Exited(7))));
+        std::assert_matches!(ending, Ok(Ending::Exited(7)));
         assert_eq!(shown, "first\r\nsecond");
     }
 
@@ -191,10 +191,10 @@ mod tests {
     async fn a_connection_that_ends_is_a_fault_after_its_output_and_nothing_more_is_sent() {
         for (before, expected) in [("noise\n", ""), ("name\n", ""), ("noise\nname\nlast", "last")] {
             let (ending, shown, sent) = play(stream::iter([output(before)])).await;
-            assert!(matches!(ending, Err(Fault::ShellClosed)));
+            std::assert_matches!(ending, Err(Fault::ShellClosed));
             assert_eq!((&*shown, sent), (expected, 1));
             let (ending, shown, sent) = play(stream::iter([output(before), Err(broken())])).await;
-            assert!(matches!(ending, Err(Fault::Aws(_))));
+            std::assert_matches!(ending, Err(Fault::Aws(_)));
             assert_eq!((&*shown, sent), (expected, 1));
         }
     }

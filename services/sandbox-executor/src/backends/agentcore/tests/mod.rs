@@ -67,7 +67,7 @@ async fn run(sandbox: &mut dyn Sandbox, script: &str, env: Env) -> Result<(Endin
 
 async fn ok(sandbox: &mut dyn Sandbox, script: &str) -> String {
     let (ending, text) = run(sandbox, script, Env::new()).await.unwrap();
-    assert!(matches!(ending, Ending::Exited(0)), "{script}");
+    std::assert_matches!(ending, Ending::Exited(0), "{script}");
     text
 }
 

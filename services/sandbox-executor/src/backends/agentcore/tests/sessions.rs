@@ -172,7 +172,7 @@ async fn with_no_workspace_no_part_of_a_command_runs() {
     require!(UserNamespaces);
     let (_fake, mut sandbox) = opened().await;
     ok(&mut *sandbox, "rmdir /workspace").await;
-    assert!(matches!(run(&mut *sandbox, "true; echo ran", Env::new()).await, Err(Error::Refused(_))));
+    std::assert_matches!(run(&mut *sandbox, "true; echo ran", Env::new()).await, Err(Error::Refused(_)));
 }
 
 #[tokio::test]
@@ -207,7 +207,7 @@ async fn no_variable_script_or_upload_reaches_aws_or_a_stray_file_unsealed() {
     sandbox.upload(&WorkspacePath::parse(CANARY).unwrap(), CANARY.repeat(9000).into(), false).await.unwrap();
     let script = format!("test $SECRET = {CANARY} && grep -q $SECRET {CANARY} && rm {CANARY} && echo ${{#LONG}}");
     assert_eq!(run(&mut *sandbox, &script, env.clone()).await.unwrap().1, "85000\n");
-    assert!(matches!(script_shell(&mut *sandbox, env, "exit ${#SECRET}\n").await, Ok(Ending::Exited(17))));
+    std::assert_matches!(script_shell(&mut *sandbox, env, "exit ${#SECRET}\n").await, Ok(Ending::Exited(17)));
     let left =
         ok(&mut *sandbox, "find /tmp /workspace -type f -printf '%f\\n' | sort; stat -c %a /tmp/.preflight-*").await;
     assert_eq!(left, "helper.py\nkeys\npeer\n700\n");
@@ -278,7 +278,7 @@ async fn a_piped_shell_ends_with_its_script_or_its_connection_and_leaves_no_chil
             }
         };
         let ending = tokio::time::timeout(BRIEF, async { tokio::join!(shell, watching).0 }).await.unwrap();
-        assert!(matches!(ending, Ok(Ending::Exited(exited)) if exited == code), "{script}");
+        std::assert_matches!(ending, Ok(Ending::Exited(exited)) if exited == code, "{script}");
         ok(
             &mut *sandbox,
             "read child < child && timeout 60 sh -c \"while test -e /proc/$child/exe; do sleep 0.1; done\"",
