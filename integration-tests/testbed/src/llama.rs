@@ -20,6 +20,8 @@ static WEIGHTS: LazyLock<PathBuf> = LazyLock::new(|| {
     let weights = prefix.join(format!("smollm2-{REVISION}.gguf"));
     if !weights.exists() {
         let mut fetch = Command::new(prefix.join("bin/python"));
+        // Users of a mirror set this to decades, which overflows the client's `poll`.
+        fetch.env("HF_HUB_ETAG_TIMEOUT", "600");
         run(fetch.args(["-c", include_str!("../python/smollm2_fetch.py"), REVISION]).arg(&weights));
     }
     weights
