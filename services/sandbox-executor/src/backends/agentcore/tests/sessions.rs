@@ -209,7 +209,8 @@ async fn no_variable_script_or_upload_reaches_aws_or_a_stray_file_unsealed() {
     assert_eq!(run(&mut *sandbox, &script, env.clone()).await.unwrap().1, "85000\n");
     std::assert_matches!(script_shell(&mut *sandbox, env, "exit ${#SECRET}\n").await, Ok(Ending::Exited(17)));
     let left =
-        ok(&mut *sandbox, "find /tmp /workspace -type f -printf '%f\\n' | sort; stat -c %a /tmp/.preflight-*").await;
+        ok(&mut *sandbox, "find /tmp /workspace -xdev -type f -printf '%f\\n' | sort; stat -c %a /tmp/.preflight-*")
+            .await;
     assert_eq!(left, "helper.py\nkeys\npeer\n700\n");
 
     let commands = fake.calls_of(INVOKE).into_iter().map(|call| call.json()["command"].as_str().unwrap().to_owned());
