@@ -13,6 +13,7 @@ use kube::{
     Api, Client,
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, PostParams},
 };
+use preflight_core::json::Json;
 use preflight_testbed::process::block_on;
 use serde_json::{Value, json};
 use tokio::task::AbortHandle;
@@ -32,12 +33,8 @@ pub fn api(client: &Client, version: &str, kind: &str, namespace: Option<&str>) 
     }
 }
 
-pub fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
 pub fn is(object: &Value, condition: &str) -> bool {
-    items(&object["status"]["conditions"]).iter().any(|it| it["type"] == condition && it["status"] == "True")
+    object["status"]["conditions"].items().iter().any(|it| it["type"] == condition && it["status"] == "True")
 }
 
 fn now() -> String {
@@ -45,7 +42,7 @@ fn now() -> String {
 }
 
 pub fn set(workload: &mut Value, condition: &str, holds: bool, reason: &str, message: &str) {
-    let others = items(&workload["status"]["conditions"]).iter().filter(|it| it["type"] != condition).cloned();
+    let others = workload["status"]["conditions"].items().iter().filter(|it| it["type"] != condition).cloned();
     let status = if holds { "True" } else { "False" };
     let new =
         json!({"type": condition, "status": status, "reason": reason, "message": message, "lastTransitionTime": now()});
@@ -105,11 +102,11 @@ struct Queue {
 
 /// One reconciliation of a Workload's status.
 fn step(workload: &mut Value, queue: &mut Queue) {
-    let entries = items(&workload["status"]["admissionChecks"]).to_vec();
+    let entries = workload["status"]["admissionChecks"].items().to_vec();
     let in_state = |state: &str| entries.iter().find(|entry| entry["state"] == state);
     let (is_active, has_quota) = (workload["spec"]["active"] != false, is(workload, "QuotaReserved"));
     if !is_active && !is(workload, "Evicted") {
-        let target = items(&workload["status"]["conditions"]).iter().find(|it| it["type"] == "DeactivationTarget");
+        let target = workload["status"]["conditions"].items().iter().find(|it| it["type"] == "DeactivationTarget");
         let cause = target.and_then(|it| it["message"].as_str()).unwrap_or_default().to_owned();
         set(workload, "DeactivationTarget", false, "Deactivated", "");
         evict(workload, "Deactivated", &cause);
@@ -184,7 +181,7 @@ async fn reconcile(
     let (api_of, all) = (|kind| api(client, version, kind, None), ListParams::default());
     let spec = api_of("ClusterQueue").get(QUEUE).await?.data["spec"].take();
     let checks: Vec<_> =
-        items(&spec["admissionChecksStrategy"]["admissionChecks"]).iter().map(|it| it["name"].clone()).collect();
+        spec["admissionChecksStrategy"]["admissionChecks"].items().iter().map(|it| it["name"].clone()).collect();
     let known = api_of("AdmissionCheck").list(&all).await?;
     let is_active =
         |name: &Value| known.iter().any(|it| it.metadata.name.as_deref() == name.as_str() && is(&it.data, "Active"));
@@ -196,7 +193,8 @@ async fn reconcile(
     let mut queue = Queue { free_chips: checks.iter().all(is_active).then(|| quota.saturating_sub(used)), checks };
     for before in workloads {
         let name = before["metadata"]["name"].as_str().unwrap();
-        let answer = items(&before["status"]["admissionChecks"])
+        let answer = before["status"]["admissionChecks"]
+            .items()
             .iter()
             .find(|it| it["name"] == CHECK && it["state"] != "Pending");
         if let Some(answer) = answer {

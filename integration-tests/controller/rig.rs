@@ -10,6 +10,7 @@ use std::{
 };
 
 use kube::api::{DynamicObject, PostParams};
+use preflight_core::json::Json;
 use preflight_core::labels::RUN;
 use preflight_proto::v1::{Derivation, ListDerivationsResponse};
 use preflight_testbed::{
@@ -21,7 +22,7 @@ use serde_json::{Value, json};
 
 use super::{
     documented,
-    kueue::{self, ASSIGN, CHECK, Kueue, QUEUE, TPU, is, items},
+    kueue::{self, ASSIGN, CHECK, Kueue, QUEUE, TPU, is},
 };
 use crate::support::{Preflight, Running, Server, repository};
 
@@ -241,7 +242,8 @@ impl<'a> Rig<'a> {
 
     /// Our entry in a Workload's status.
     pub fn entry(&self, name: &str) -> Value {
-        items(&self.workload(name)["status"]["admissionChecks"])
+        self.workload(name)["status"]["admissionChecks"]
+            .items()
             .iter()
             .find(|it| it["name"] == CHECK)
             .cloned()

@@ -9,13 +9,13 @@ use std::{
 use kube::{ResourceExt, api::DynamicObject, runtime::watcher::Event};
 use preflight_core::{
     expectation::{Duty, Expectation},
+    json::Json,
     verdict::{Level, Verdict},
 };
 use preflight_judge::{
     Cause, Decision, Observations, Rules, Scanner, judge,
     observations::{Millis, Supply},
 };
-use preflight_live::json::text;
 use serde_json::Value;
 use tokio::{
     sync::{mpsc, watch as latest},
@@ -279,9 +279,9 @@ impl<'a> Follower<'a> {
         };
         for status in observe::container_statuses(&object.data["status"]) {
             let image = containers(spec).find(|container| container["name"] == status["name"]);
-            let digest = text(&status["imageID"]).rsplit('@').next().filter(|digest| !digest.is_empty());
+            let digest = status["imageID"].text().rsplit('@').next().filter(|digest| !digest.is_empty());
             if let Some((container, digest)) = image.zip(digest) {
-                self.image_digests.insert(text(&container["image"]).to_owned(), digest.to_owned());
+                self.image_digests.insert(container["image"].text().to_owned(), digest.to_owned());
             }
         }
         self.tap_logs(&name);

@@ -7,11 +7,8 @@ use kube::{
     ResourceExt,
     api::{DynamicObject, ListParams, LogParams},
 };
-use preflight_core::{Source, authored, mask::mask};
-use preflight_live::{
-    explain,
-    json::{items, text},
-};
+use preflight_core::{Source, authored, json::Json, mask::mask};
+use preflight_live::explain;
 use preflight_proto::v1::{InspectImageRequest, InspectImageResponse};
 use preflight_rpc::{
     convert::{self, RunOptions},
@@ -113,19 +110,19 @@ enum State {
 fn state(pod: &DynamicObject) -> State {
     let status = &pod.data["status"];
     let container = &status["containerStatuses"][0]["state"];
-    let why = |value: &serde_json::Value| format!("{}: {}", text(&value["reason"]), text(&value["message"]));
+    let why = |value: &serde_json::Value| format!("{}: {}", value["reason"].text(), value["message"].text());
     if let Some(code) = container["terminated"]["exitCode"].as_i64() {
         State::Ended(convert::count(code))
     } else if status["phase"] == "Failed" {
         State::Stuck(why(status))
     } else if container["running"].is_object() {
         State::Running
-    } else if HOPELESS.contains(&text(&container["waiting"]["reason"])) {
+    } else if HOPELESS.contains(&container["waiting"]["reason"].text()) {
         State::Stuck(why(&container["waiting"]))
     } else if pod.data["spec"]["nodeName"].is_string() {
         State::Starting
     } else {
-        State::Unplaced(items(&status["conditions"]).first().map_or("no node took its pod".to_owned(), why))
+        State::Unplaced(status["conditions"].items().first().map_or("no node took its pod".to_owned(), why))
     }
 }
 

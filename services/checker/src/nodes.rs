@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use kube::{ResourceExt, api::DynamicObject};
-use preflight_core::labels;
+use preflight_core::{json::Json, labels};
 use preflight_judge::observations::Supply;
 use preflight_live::{
-    json::{condition, items, text},
+    json::condition,
     resources::{CHIPS, amount},
 };
 use serde_json::Value;
@@ -45,10 +45,10 @@ impl Node {
         let allocatable = status["allocatable"].as_object().into_iter().flatten();
         Self {
             labels: node.labels().clone(),
-            version: text(&status["nodeInfo"]["kubeletVersion"]).to_owned(),
+            version: status["nodeInfo"]["kubeletVersion"].text().to_owned(),
             ready: condition(status, "Ready", "True").is_some(),
             cordoned: spec["unschedulable"] == true,
-            taints: items(&spec["taints"]).iter().filter(|it| it["effect"] != "PreferNoSchedule").cloned().collect(),
+            taints: spec["taints"].items().iter().filter(|it| it["effect"] != "PreferNoSchedule").cloned().collect(),
             allocatable: allocatable.map(|(name, value)| (name.clone(), amount(value))).collect(),
             installed_chips: CHIPS.iter().map(|resource| amount(&status["capacity"][resource])).sum(),
         }
@@ -76,15 +76,15 @@ impl Node {
     pub(crate) fn matches(&self, name: &str, spec: &Value) -> bool {
         let mut selector = spec["nodeSelector"].as_object().into_iter().flatten();
         let required = &spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
-        let terms = items(&required["nodeSelectorTerms"]);
+        let terms = required["nodeSelectorTerms"].items();
         let meets = |term: &Value| {
-            items(&term["matchExpressions"]).iter().all(|rule| holds(rule, self.labels.get(text(&rule["key"]))))
-                && items(&term["matchFields"]).iter().all(|rule| holds(rule, Some(&name.to_owned())))
+            term["matchExpressions"].items().iter().all(|rule| holds(rule, self.labels.get(rule["key"].text())))
+                && term["matchFields"].items().iter().all(|rule| holds(rule, Some(&name.to_owned())))
         };
         let equipped = |(resource, label): (&str, &str)| {
             request(spec, resource) == 0 || self.allocatable.contains_key(resource) || self.labels.contains_key(label)
         };
-        selector.all(|(key, value)| self.labels.get(key).is_some_and(|label| label == text(value)))
+        selector.all(|(key, value)| self.labels.get(key).is_some_and(|label| label == value.text()))
             && (terms.is_empty() || terms.iter().any(meets))
             && CHIPS.into_iter().zip([labels::TPU_ACCELERATOR, labels::GPU_ACCELERATOR]).all(equipped)
     }
@@ -114,9 +114,9 @@ impl Node {
 }
 
 fn holds(rule: &Value, label: Option<&String>) -> bool {
-    let listed = label.is_some_and(|label| items(&rule["values"]).iter().any(|value| value == label));
-    let numbers = || Some((label?.parse::<i64>().ok()?, text(&rule["values"][0]).parse::<i64>().ok()?));
-    match text(&rule["operator"]) {
+    let listed = label.is_some_and(|label| rule["values"].items().iter().any(|value| value == label));
+    let numbers = || Some((label?.parse::<i64>().ok()?, rule["values"][0].text().parse::<i64>().ok()?));
+    match rule["operator"].text() {
         "In" => listed,
         "NotIn" => !listed,
         "Exists" => label.is_some(),
@@ -128,19 +128,19 @@ fn holds(rule: &Value, label: Option<&String>) -> bool {
 }
 
 fn is_passing(taint: &Value) -> bool {
-    PASSING_TAINTS.iter().any(|prefix| text(&taint["key"]).starts_with(prefix))
+    PASSING_TAINTS.iter().any(|prefix| taint["key"].text().starts_with(prefix))
 }
 
 fn tolerates(spec: &Value, taint: &Value) -> bool {
-    let key = text(&taint["key"]);
-    let agrees = |toleration: &Value, field| text(&toleration[field]).is_empty() || toleration[field] == taint[field];
+    let key = taint["key"].text();
+    let agrees = |toleration: &Value, field| toleration[field].text().is_empty() || toleration[field] == taint[field];
     // GKE gives a pod a toleration for each accelerator that it asks for.
     CHIPS.contains(&key) && request(spec, key) > 0
         || is_passing(taint)
-        || items(&spec["tolerations"]).iter().any(|toleration| {
+        || spec["tolerations"].items().iter().any(|toleration| {
             agrees(toleration, "key")
                 && agrees(toleration, "effect")
-                && (toleration["operator"] == "Exists" || text(&toleration["value"]) == text(&taint["value"]))
+                && (toleration["operator"] == "Exists" || toleration["value"].text() == taint["value"].text())
         })
 }
 

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use kube::{ResourceExt, api::DynamicObject};
-use preflight_core::{Stamp, Verified, labels, settings::Timeouts};
-use preflight_live::json::text;
+use preflight_core::{Stamp, Verified, json::Json, labels, settings::Timeouts};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -123,7 +122,7 @@ impl Plan {
     pub(crate) fn templates(&self) -> BTreeMap<String, Value> {
         let mut templates = BTreeMap::new();
         each_template(&mut self.workload.data.clone(), &mut |template| {
-            templates.insert(text(&template["metadata"]["labels"][labels::ROLE]).to_owned(), template.clone());
+            templates.insert(template["metadata"]["labels"][labels::ROLE].text().to_owned(), template.clone());
         });
         templates
     }
@@ -131,14 +130,11 @@ impl Plan {
 
 /// Each kind keeps its pod templates elsewhere, but all carry a role.
 pub(crate) fn each_template(value: &mut Value, visit: &mut impl FnMut(&mut Value)) {
-    if value["metadata"]["labels"][labels::ROLE].is_string() && value["spec"]["containers"].is_array() {
-        return visit(value);
-    }
-    match value {
-        Value::Object(fields) => fields.values_mut().for_each(|field| each_template(field, visit)),
-        Value::Array(items) => items.iter_mut().for_each(|item| each_template(item, visit)),
-        _ => {}
-    }
+    value.each_mut(&mut |value| {
+        if value.at("spec").at("containers").is_array() && value["metadata"]["labels"][labels::ROLE].is_string() {
+            visit(value);
+        }
+    });
 }
 
 /// The selector of a run's objects and pods.

@@ -3,13 +3,14 @@
 use kube::{ResourceExt, api::DynamicObject};
 use preflight_core::{
     expectation::{Duty, Expectation},
+    json::Json,
     labels,
 };
 use preflight_judge::{
     Observations,
     observations::{Container, Exit, Millis, Pod, Remark},
 };
-use preflight_live::json::{condition, items, text, time};
+use preflight_live::json::{condition, time};
 use serde_json::{Value, json};
 
 use crate::{
@@ -22,17 +23,17 @@ fn millis(at: &Value) -> Option<Millis> {
 }
 
 fn remark(of: &Value, at: Millis) -> Remark {
-    Remark { reason: text(&of["reason"]).to_owned(), message: text(&of["message"]).to_owned(), at }
+    Remark { reason: of["reason"].text().to_owned(), message: of["message"].text().to_owned(), at }
 }
 
 pub(crate) fn container_statuses(status: &Value) -> impl Iterator<Item = &Value> {
-    items(&status["initContainerStatuses"]).iter().chain(items(&status["containerStatuses"]))
+    status["initContainerStatuses"].items().iter().chain(status["containerStatuses"].items())
 }
 
 /// Whether the pod holds, or may yet come to hold, a node's resources.
 pub(crate) fn is_live(pod: &DynamicObject) -> bool {
     // With no grace left the scheduler has let go of it, though a finalizer may keep the object.
-    !matches!(text(&pod.data["status"]["phase"]), "Succeeded" | "Failed")
+    !matches!(pod.data["status"]["phase"].text(), "Succeeded" | "Failed")
         && pod.metadata.deletion_grace_period_seconds != Some(0)
 }
 
@@ -40,18 +41,18 @@ pub(crate) fn is_live(pod: &DynamicObject) -> bool {
 pub(crate) fn pod(seen: &mut Pod, object: &DynamicObject, now: Millis) {
     let status = &object.data["status"];
     seen.role = object.labels().get(labels::ROLE).cloned().unwrap_or_default();
-    seen.node = text(&object.data["spec"]["nodeName"]).to_owned();
+    seen.node = object.data["spec"]["nodeName"].text().to_owned();
     let note = |time: &mut Option<Millis>, happened: bool| *time = time.or(happened.then_some(now));
     note(&mut seen.bound_at, !seen.node.is_empty());
     note(&mut seen.deleted_at, object.metadata.deletion_timestamp.is_some());
     note(&mut seen.released_at, !is_live(object));
     let unscheduled = condition(status, "PodScheduled", "False").filter(|it| it["reason"] != "SchedulingGated");
-    seen.unschedulable = unscheduled.map(|condition| text(&condition["message"]).to_owned());
+    seen.unschedulable = unscheduled.map(|condition| condition["message"].text().to_owned());
     seen.failed = seen.failed.take().or_else(|| (status["phase"] == "Failed").then(|| remark(status, now)));
     seen.disrupted =
         seen.disrupted.take().or_else(|| condition(status, "DisruptionTarget", "True").map(|it| remark(it, now)));
     for status in container_statuses(status) {
-        container(seen.containers.entry(text(&status["name"]).to_owned()).or_default(), status, now);
+        container(seen.containers.entry(status["name"].text().to_owned()).or_default(), status, now);
     }
 }
 
@@ -81,7 +82,7 @@ pub(crate) fn backdate(seen: &mut Pod, object: &DynamicObject) {
         earlier(&mut seen.bound_at, &scheduled["lastTransitionTime"]);
     }
     for status in container_statuses(status) {
-        if let Some(container) = seen.containers.get_mut(text(&status["name"])) {
+        if let Some(container) = seen.containers.get_mut(status["name"].text()) {
             earlier(&mut container.started_at, &status["state"]["running"]["startedAt"]);
         }
     }
@@ -124,7 +125,7 @@ pub(crate) fn workload(seen: &mut Observations, object: &DynamicObject) {
 /// Adds why a queue has not admitted the run.
 pub(crate) fn queue(seen: &mut Observations, object: &DynamicObject) {
     if let Some(pending) = condition(&object.data["status"], "QuotaReserved", "False") {
-        seen.notice(&object.name_any(), text(&pending["reason"]), text(&pending["message"]));
+        seen.notice(&object.name_any(), pending["reason"].text(), pending["message"].text());
     } else if condition(&object.data["status"], "QuotaReserved", "True").is_some() {
         seen.notices.remove(&object.name_any());
     }
@@ -132,11 +133,11 @@ pub(crate) fn queue(seen: &mut Observations, object: &DynamicObject) {
 
 /// Adds an event, if it concerns the run. Controllers name what they make after the workload.
 pub(crate) fn event(seen: &mut Observations, run: &str, event: &DynamicObject) {
-    let (object, reason) = (text(&event.data["involvedObject"]["name"]), text(&event.data["reason"]));
+    let (object, reason) = (event.data["involvedObject"]["name"].text(), event.data["reason"].text());
     let routine =
         matches!(reason, "Scheduled" | "Created" | "Started" | "SuccessfulCreate" | "SuccessfulDelete" | "Killing");
     if object.contains(run) && !routine {
-        seen.notice(object, reason, text(&event.data["message"]));
+        seen.notice(object, reason, event.data["message"].text());
     }
 }
 
@@ -154,15 +155,15 @@ pub(crate) fn alteration(
     let trains = |name| duties.clone().any(|it| it.name == name && matches!(it.duty, Duty::Train { .. }));
 
     let changed = containers(&template["spec"]).find_map(|planned| {
-        let name = text(&planned["name"]);
+        let name = planned["name"].text();
         let Some(actual) = containers(spec).find(|actual| actual["name"] == name) else {
             return Some(format!("container {name} was removed"));
         };
         let fixed = verbatim || trains(name) && planned.get("command").is_some();
         let field =
-            ["command", "args"].into_iter().find(|field| fixed && items(&planned[field]) != items(&actual[field]));
+            ["command", "args"].into_iter().find(|field| fixed && planned[field].items() != actual[field].items());
         let field =
-            field.or((fixed && text(&planned["workingDir"]) != text(&actual["workingDir"])).then_some("workingDir"));
+            field.or((fixed && planned["workingDir"].text() != actual["workingDir"].text()).then_some("workingDir"));
         let field = (planned["image"] != actual["image"]).then_some("image").or(field);
         // Under Ray, MPI and Pathways, the servers that hold the chips do the trainer's work.
         let computes = trains(name) || holds_chips(&json!({"containers": [planned]}));
@@ -173,9 +174,9 @@ pub(crate) fn alteration(
         let kept = |planned: &Value, actual: &Value| {
             actual["name"] == planned["name"] && actual["configMap"]["name"] == planned["configMap"]["name"]
         };
-        let mut mounted = items(&template["spec"]["volumes"]).iter().filter(|volume| volume.get("configMap").is_some());
-        let swapped = mounted.find(|planned| !items(&spec["volumes"]).iter().any(|actual| kept(planned, actual)))?;
-        Some(format!("volume {} was changed", text(&swapped["name"])))
+        let mut mounted = template["spec"]["volumes"].items().iter().filter(|volume| volume.get("configMap").is_some());
+        let swapped = mounted.find(|planned| !spec["volumes"].items().iter().any(|actual| kept(planned, actual)))?;
+        Some(format!("volume {} was changed", swapped["name"].text()))
     })
 }
 
@@ -183,10 +184,10 @@ pub(crate) fn alteration(
 /// tested where the container `computes`. Those that GKE's webhook sets for a slice are its to change.
 fn changed_variable<'a>(planned: &'a Value, actual: &'a Value, verbatim: bool, computes: bool) -> Option<&'a str> {
     let last = |container: &'a Value, name| {
-        let variable = items(&container["env"]).iter().rfind(|it| it["name"] == name)?;
-        Some((text(&variable["value"]), variable["valueFrom"].is_object()))
+        let variable = container["env"].items().iter().rfind(|it| it["name"] == name)?;
+        Some((variable["value"].text(), variable["valueFrom"].is_object()))
     };
-    let names = |container: &'a Value| items(&container["env"]).iter().map(|variable| text(&variable["name"]));
+    let names = |container: &'a Value| container["env"].items().iter().map(|variable| variable["name"].text());
     let ours = names(planned).filter(|name| verbatim && !name.starts_with("TPU_") && !name.starts_with("MEGASCALE_"));
     let deciding = names(planned).chain(names(actual)).filter(|name| computes && decides_the_test(name));
     ours.chain(deciding).find(|name| last(planned, *name) != last(actual, *name))

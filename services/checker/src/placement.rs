@@ -9,7 +9,7 @@ use kube::{
     Api, ResourceExt,
     api::{DynamicObject, ListParams},
 };
-use preflight_live::json::text;
+use preflight_core::json::Json;
 use serde_json::Value;
 
 use crate::{
@@ -65,7 +65,7 @@ pub(crate) async fn busy_nodes(namespace: &Namespace) -> kube::Result<Busy> {
     loop {
         let page = api::call(api::BRIEFLY, || pods.list(&params)).await?;
         for pod in page.items.iter().filter(|pod| holds_chips(&pod.data["spec"])) {
-            *busy.entry(text(&pod.data["spec"]["nodeName"]).to_owned()).or_default() |=
+            *busy.entry(pod.data["spec"]["nodeName"].text().to_owned()).or_default() |=
                 pod.labels().contains_key(JOB_LABEL);
         }
         match page.metadata.continue_.filter(|token| !token.is_empty()) {

@@ -1,20 +1,17 @@
 //! What a pod spec asks of its node.
 
-use preflight_core::labels;
-use preflight_live::{
-    json::items,
-    resources::{self, CHIPS},
-};
+use preflight_core::{json::Json, labels};
+use preflight_live::resources::{self, CHIPS};
 use serde_json::{Value, json};
 
 /// What its main containers ask for together, in billionths.
 pub(crate) fn request(spec: &Value, resource: &str) -> u128 {
-    items(&spec["containers"]).iter().map(|container| resources::request(&container["resources"], resource)).sum()
+    spec["containers"].items().iter().map(|container| resources::request(&container["resources"], resource)).sum()
 }
 
 /// Whether the pod must share a pool with the rest of its gang. A slice that is formed on demand may span several.
 pub(crate) fn needs_one_pool(spec: &Value) -> bool {
-    let terms = items(&spec["affinity"]["podAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]);
+    let terms = spec["affinity"]["podAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"].items();
     holds_chips(spec) && terms.iter().any(|term| term["topologyKey"] == labels::NODE_POOL)
 }
 
@@ -24,13 +21,13 @@ pub(crate) fn require_of_nodes(spec: &mut Value, requirement: &Value) {
         return;
     }
     let required = &mut spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
-    let mut terms = items(&required["nodeSelectorTerms"]).to_vec();
+    let mut terms = required["nodeSelectorTerms"].items().to_vec();
     if terms.is_empty() {
         terms.push(json!({}));
     }
     // Terms are alternatives, so each must hold it.
     for term in &mut terms {
-        term["matchExpressions"] = items(&term["matchExpressions"]).iter().chain([requirement]).cloned().collect();
+        term["matchExpressions"] = term["matchExpressions"].items().iter().chain([requirement]).cloned().collect();
     }
     required["nodeSelectorTerms"] = terms.into();
 }
@@ -42,5 +39,5 @@ pub(crate) fn holds_chips(spec: &Value) -> bool {
 
 /// A pod spec's containers, init containers first.
 pub(crate) fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
-    items(&spec["initContainers"]).iter().chain(items(&spec["containers"]))
+    spec["initContainers"].items().iter().chain(spec["containers"].items())
 }

@@ -2,12 +2,8 @@
 
 use jiff::Timestamp;
 use kube::api::ListParams;
-use preflight_core::{labels, workload_kinds, yaml};
-use preflight_live::{
-    Error, Kind, Kinds, group_of,
-    json::{items, text, time},
-    resources,
-};
+use preflight_core::{json::Json, labels, workload_kinds, yaml};
+use preflight_live::{Error, Kind, Kinds, group_of, json::time, resources};
 use serde_json::Value;
 
 const PAGE: u32 = 250;
@@ -43,19 +39,19 @@ pub(crate) struct Job {
 impl Job {
     pub(crate) fn read(object: Value) -> Option<Self> {
         let metadata = &object["metadata"];
-        let is_part = items(&metadata["ownerReferences"]).iter().any(is_workload);
+        let is_part = metadata["ownerReferences"].items().iter().any(is_workload);
         // These two may leave their resources to a runtime or a machine type.
         let may_have_chips =
-            matches!(text(&object["kind"]), "TrainJob" | "PathwaysJob") || asks_for_chips(&object["spec"]);
+            matches!(object["kind"].text(), "TrainJob" | "PathwaysJob") || asks_for_chips(&object["spec"]);
         if is_part || is_preflight(&object) || !may_have_chips {
             return None;
         }
         let (phase, ended) = phase(&object);
         Some(Self {
-            kind: text(&object["kind"]).to_owned(),
-            namespace: text(&metadata["namespace"]).to_owned(),
-            name: text(&metadata["name"]).to_owned(),
-            uid: text(&metadata["uid"]).to_owned(),
+            kind: object["kind"].text().to_owned(),
+            namespace: metadata["namespace"].text().to_owned(),
+            name: metadata["name"].text().to_owned(),
+            uid: metadata["uid"].text().to_owned(),
             created: time(&metadata["creationTimestamp"])?,
             phase,
             ended,
@@ -99,7 +95,7 @@ pub(crate) fn served(kinds: &Kinds) -> Vec<Kind> {
 
 /// Whether an object, or a reference to one, is of a kind that can be a source.
 pub(crate) fn is_workload(object: &Value) -> bool {
-    workload_kinds().any(|kind| kind == (group_of(text(&object["apiVersion"])), text(&object["kind"])))
+    workload_kinds().any(|kind| kind == (group_of(object["apiVersion"].text()), object["kind"].text()))
 }
 
 pub(crate) fn is_preflight(object: &Value) -> bool {
@@ -117,12 +113,12 @@ fn asks_for_chips(value: &Value) -> bool {
 /// Most kinds end with a condition. A RayJob and a Volcano job each have a field of their own.
 fn phase(object: &Value) -> (Phase, Option<Timestamp>) {
     let status = &object["status"];
-    let conditions = items(&status["conditions"]).iter().filter(|condition| condition["status"] == "True");
+    let conditions = status["conditions"].items().iter().filter(|condition| condition["status"] == "True");
     let words = conditions.map(|condition| (&condition["type"], &condition["lastTransitionTime"])).chain([
         (&status["jobStatus"], &status["endTime"]),
         (&status["state"]["phase"], &status["state"]["lastTransitionTime"]),
     ]);
-    let mut endings = words.filter_map(|(word, at)| match text(word) {
+    let mut endings = words.filter_map(|(word, at)| match word.text() {
         "Complete" | "Completed" | "Succeeded" | "SUCCEEDED" => Some((Phase::Succeeded, time(at))),
         "Failed" | "FAILED" | "STOPPED" | "Terminated" => Some((Phase::Failed, time(at))),
         _ => None,

@@ -14,11 +14,8 @@ use kube::{
         watcher::{self, Event},
     },
 };
-use preflight_core::labels;
-use preflight_live::{
-    code,
-    json::{condition, items, text},
-};
+use preflight_core::{json::Json, labels};
+use preflight_live::{code, json::condition};
 use preflight_rpc::status::root_cause;
 use serde_json::Value;
 use tokio::time::Instant;
@@ -134,10 +131,10 @@ fn waits_for(nodes: &Nodes, run: &str, object: &DynamicObject) -> Option<&'stati
     }
     let is_through = ["Admitted", "Finished"].iter().any(|kind| condition(status, kind, "True").is_some());
     let is_hopeless =
-        condition(status, "QuotaReserved", "False").is_some_and(|it| HOPELESS.contains(&text(&it["reason"])));
-    let mut templates = items(&spec["podSets"]).iter().map(|set| &set["template"]);
+        condition(status, "QuotaReserved", "False").is_some_and(|it| HOPELESS.contains(&it["reason"].text()));
+    let mut templates = spec["podSets"].items().iter().map(|set| &set["template"]);
     let waits = spec["active"] != false && !is_through && !is_hopeless;
-    (waits && templates.any(|it| could_use(text(&it["metadata"]["labels"][labels::RUN]), &it["spec"])))
+    (waits && templates.any(|it| could_use(it["metadata"]["labels"][labels::RUN].text(), &it["spec"])))
         .then_some("Workload")
 }
 

@@ -3,10 +3,14 @@
 use serde_json::{Map, Value};
 
 /// Accessors that treat a missing or mistyped value as empty, and never panic.
-pub(crate) trait Json {
+pub trait Json {
+    /// A string.
     fn text(&self) -> &str;
+    /// The items of a list.
     fn items(&self) -> &[Value];
+    /// The strings of a list.
     fn texts(&self) -> impl Iterator<Item = &str>;
+    /// The fields of an object.
     fn entries(&self) -> impl Iterator<Item = (&String, &Value)>;
     /// Like indexing, but quicker on the small objects that a walk mostly meets, where hashing the key would cost most.
     fn at(&self, key: &str) -> &Value;
@@ -16,7 +20,9 @@ pub(crate) trait Json {
     fn slot(&mut self, key: &str) -> &mut Value;
     /// This value as a list, which it is made if it is not one.
     fn list(&mut self) -> &mut Vec<Value>;
+    /// The items of the list under a key.
     fn items_under(&mut self, key: &str) -> &mut [Value];
+    /// Takes a field out, and keeps the order of the rest.
     fn remove(&mut self, key: &str) -> Option<Value>;
     /// A copy of an object, less one field, which is not copied.
     fn without(&self, key: &str) -> Value;
@@ -24,9 +30,11 @@ pub(crate) trait Json {
     fn retain_under(&mut self, key: &str, keep: impl FnMut(&str, &mut Value) -> bool);
     /// Visits this value and everything in it.
     fn each(&self, visit: &mut impl FnMut(&Value));
+    /// The same, to change them.
     fn each_mut(&mut self, visit: &mut impl FnMut(&mut Value));
     /// The same, each with its path.
     fn walk(&self, path: &str, visit: &mut impl FnMut(&str, &Value));
+    /// The same, to change them.
     fn walk_mut(&mut self, path: &str, visit: &mut impl FnMut(&str, &mut Value));
     /// Whether any string in it holds the text.
     fn mentions(&self, text: &str) -> bool;

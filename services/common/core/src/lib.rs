@@ -10,7 +10,7 @@ mod command;
 pub mod expectation;
 mod glob;
 mod invariants;
-mod json;
+pub mod json;
 mod kinds;
 pub mod labels;
 pub mod launcher;

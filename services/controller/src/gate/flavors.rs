@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use preflight_live::json::{items, text};
+use preflight_core::json::Json;
 use preflight_proto::v1::{NodeLabel, Reservation};
 use serde_json::Value;
 
@@ -34,7 +34,7 @@ pub(super) fn apply<'a>(objects: &mut [Value], sets: &'a [PodSet], flavors: &Fla
         if !placed.contains(&set.name) && !set.flavors.is_empty() {
             return Err(&set.name);
         }
-        let labels = of(set).flat_map(node_labels).map(|(key, value)| (key.as_str(), vec![text(value)]));
+        let labels = of(set).flat_map(node_labels).map(|(key, value)| (key.as_str(), vec![value.text()]));
         let domains = set.domains.iter().map(|it| (it.key.as_str(), it.values.iter().map(String::as_str).collect()));
         wanted.push(labels.chain(domains).collect::<BTreeMap<_, _>>());
     }
@@ -87,8 +87,8 @@ fn add(pod: &mut Value, flavor: &Value) {
             pod["nodeSelector"][key] = value.clone();
         }
     }
-    for toleration in items(&flavor["tolerations"]) {
-        let present = items(&pod["tolerations"]);
+    for toleration in flavor["tolerations"].items() {
+        let present = pod["tolerations"].items();
         if !present.contains(toleration) {
             pod["tolerations"] = present.iter().chain([toleration]).cloned().collect();
         }
@@ -129,7 +129,7 @@ mod tests {
             assert_eq!(reservation.node_labels, [NodeLabel { key: "tier".into(), values: vec!["spot".into()] }]);
             let mut pods = Vec::new();
             each_pod(&mut objects[0], "", &mut |_, pod| {
-                pods.push((text(&pod["nodeSelector"]["tier"]).to_owned(), items(&pod["tolerations"]).len()));
+                pods.push((pod["nodeSelector"]["tier"].text().to_owned(), pod["tolerations"].items().len()));
             });
             assert_eq!(pods, [("cpu".to_owned(), 0), ("spot".to_owned(), 1)], "{spec}");
         }

@@ -9,10 +9,8 @@ use kube::{
     api::{Patch, PatchParams},
     runtime::events::{Event, EventType, Recorder},
 };
-use preflight_live::{
-    Error, Kind, Kinds, code, explain,
-    json::{condition, items, text},
-};
+use preflight_core::json::Json;
+use preflight_live::{Error, Kind, Kinds, code, explain, json::condition};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
@@ -67,7 +65,7 @@ impl Kueue {
         let Some(kind) = &self.flavors else { return Ok(Flavors::new()) };
         let names: BTreeSet<_> = workload.pod_sets.iter().flat_map(|set| &set.flavors).collect();
         let found = try_join_all(names.into_iter().map(|name| kind.get("", name))).await?.into_iter().flatten();
-        Ok(found.map(|flavor| (text(&flavor["metadata"]["name"]).to_owned(), flavor["spec"].clone())).collect())
+        Ok(found.map(|flavor| (flavor["metadata"]["name"].text().to_owned(), flavor["spec"].clone())).collect())
     }
 
     /// Sets fields of our entries, unless the hold has ended. It keeps trying, since nobody else will answer.
@@ -105,7 +103,7 @@ impl Kueue {
         if condition(&check["status"], "Active", "True").is_some() {
             return;
         }
-        let (metadata, others) = (&check["metadata"], items(&check["status"]["conditions"]).iter());
+        let (metadata, others) = (&check["metadata"], check["status"]["conditions"].items().iter());
         let active = json!({
             "type": "Active", "status": "True", "reason": "Active", "message": "Preflight answers this check",
             "lastTransitionTime": now(), "observedGeneration": metadata["generation"],
@@ -113,7 +111,7 @@ impl Kueue {
         let conditions: Vec<_> = others.filter(|it| it["type"] != "Active").chain([&active]).collect();
         let patch =
             json!({"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": {"conditions": conditions}});
-        let (api, name) = (self.checks.everywhere(), text(&metadata["name"]));
+        let (api, name) = (self.checks.everywhere(), metadata["name"].text());
         // After a conflict the watch brings the newer state, and with it another try.
         while let Err(error) = api.patch_status(name, &PatchParams::default(), &Patch::Merge(&patch)).await
             && !matches!(code(&error), Some(404 | 409))

@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use backon::Retryable;
-use preflight_core::yaml;
-use preflight_live::{Error, Kinds, group_of, json::text};
+use preflight_core::{json::Json, yaml};
+use preflight_live::{ Error, Kinds, group_of};
 use preflight_proto::v1::Reservation;
 use serde_json::Value;
 
@@ -52,10 +52,10 @@ impl Gate {
         let _turn = self.inquiries.acquire().await;
         let objects = async {
             let owner = &workload.owner;
-            let (group, kind) = (group_of(text(&owner["apiVersion"])), text(&owner["kind"]));
+            let (group, kind) = (group_of(owner["apiVersion"].text()), owner["kind"].text());
             let kinds = self.kinds_with(group, kind).await?;
             let Some(kind) = kinds.find(group, kind) else { return Ok(Vec::new()) };
-            match kind.get(&workload.namespace, text(&owner["name"])).await? {
+            match kind.get(&workload.namespace, owner["name"].text()).await? {
                 Some(job) if job["metadata"]["uid"] == owner["uid"] => kinds.bundle(job).await,
                 _ => Ok(Vec::new()),
             }

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
+use preflight_core::json::Json;
 use preflight_live::{
-    json::{condition, items, text, time},
+    json::{condition, time},
     resources,
 };
 use preflight_proto::v1::NodeLabel;
@@ -67,19 +68,20 @@ impl Workload {
         let is_leaving = !metadata["deletionTimestamp"].is_null()
             || object["spec"]["active"] == false
             || ["Admitted", "Evicted", "Finished", "DeactivationTarget"].iter().any(|it| holds(it).is_some());
-        let owners = items(&metadata["ownerReferences"]);
-        let assignments = items(&status["admission"]["podSetAssignments"]);
+        let owners = metadata["ownerReferences"].items();
+        let assignments = status["admission"]["podSetAssignments"].items();
         Self {
-            namespace: text(&metadata["namespace"]).to_owned(),
-            name: text(&metadata["name"]).to_owned(),
-            uid: text(&metadata["uid"]).to_owned(),
-            resource_version: text(&metadata["resourceVersion"]).to_owned(),
+            namespace: metadata["namespace"].text().to_owned(),
+            name: metadata["name"].text().to_owned(),
+            uid: metadata["uid"].text().to_owned(),
+            resource_version: metadata["resourceVersion"].text().to_owned(),
             owner: owners.iter().find(|it| it["controller"] == true).or(owners.first()).cloned().unwrap_or_default(),
-            checks: items(&status["admissionChecks"]).to_vec(),
-            pod_sets: items(&object["spec"]["podSets"]).iter().map(|set| PodSet::read(set, assignments)).collect(),
-            finished: holds("Finished").and_then(|it| Some((text(&it["reason"]).to_owned(), since(it)?))),
+            checks: status["admissionChecks"].items().to_vec(),
+            pod_sets: object["spec"]["podSets"].items().iter().map(|set| PodSet::read(set, assignments)).collect(),
+            finished: holds("Finished").and_then(|it| Some((it["reason"].text().to_owned(), since(it)?))),
             reserved_at: holds("QuotaReserved").filter(|_| !is_leaving).and_then(since),
-            evictions: items(&status["schedulingStats"]["evictions"])
+            evictions: status["schedulingStats"]["evictions"]
+                .items()
                 .iter()
                 .filter_map(|it| it["count"].as_u64())
                 .sum(),
@@ -133,13 +135,13 @@ impl PodSet {
         let assignment = assignments.iter().find(|it| it["name"] == set["name"]).unwrap_or(&Value::Null);
         // Under partial admission fewer pods have quota than the job asks for.
         let count = assignment["count"].as_u64().or(set["count"].as_u64()).unwrap_or(1);
-        let containers = items(&set["template"]["spec"]["containers"]);
+        let containers = set["template"]["spec"]["containers"].items();
         let chips = containers.iter().fold(0, |sum: u64, it| sum.saturating_add(resources::chips(&it["resources"])));
         let flavors = assignment["flavors"].as_object().into_iter().flatten();
         Self {
-            name: text(&set["name"]).to_owned(),
+            name: set["name"].text().to_owned(),
             chips: count.saturating_mul(chips).min(u32::MAX.into()),
-            flavors: flavors.map(|(_, flavor)| text(flavor).to_owned()).collect(),
+            flavors: flavors.map(|(_, flavor)| flavor.text().to_owned()).collect(),
             domains: domains(&assignment["topologyAssignment"]),
         }
     }
@@ -148,17 +150,17 @@ impl PodSet {
 /// `v1beta1` lists the domains. `v1beta2` packs them into slices, with what their names share taken out.
 fn domains(assignment: &Value) -> Vec<NodeLabel> {
     let values_at = |level: usize| {
-        let listed = items(&assignment["domains"]).iter().map(|domain| text(&domain["values"][level]).to_owned());
-        let packed = items(&assignment["slices"]).iter().flat_map(|slice| {
+        let listed = assignment["domains"].items().iter().map(|domain| domain["values"][level].text().to_owned());
+        let packed = assignment["slices"].items().iter().flat_map(|slice| {
             let (universal, each) =
                 (&slice["valuesPerLevel"][level]["universal"], &slice["valuesPerLevel"][level]["individual"]);
-            let whole = |root| format!("{}{}{}", text(&each["prefix"]), text(root), text(&each["suffix"]));
-            items(&each["roots"]).iter().map(whole).chain(universal.as_str().map(str::to_owned))
+            let whole = |root: &Value| format!("{}{}{}", each["prefix"].text(), root.text(), each["suffix"].text());
+            each["roots"].items().iter().map(whole).chain(universal.as_str().map(str::to_owned))
         });
         listed.chain(packed).collect::<BTreeSet<_>>().into_iter().collect()
     };
-    let levels = items(&assignment["levels"]).iter().enumerate();
-    let labels = levels.map(|(level, key)| NodeLabel { key: text(key).to_owned(), values: values_at(level) });
+    let levels = assignment["levels"].items().iter().enumerate();
+    let labels = levels.map(|(level, key)| NodeLabel { key: key.text().to_owned(), values: values_at(level) });
     labels.filter(|label| !label.values.is_empty()).collect()
 }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use preflight_core::{
+    json::Json,
     labels,
     launcher::{GUARD_FILE, LAUNCHER_FILE, PLAN_FILE},
     mask::mask_object,
@@ -37,14 +38,6 @@ fn text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
-fn items(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
-}
-
-fn fields(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    value.as_object().into_iter().flatten()
-}
-
 impl Contents {
     pub(super) fn of(preflight: &Preflight) -> Self {
         let mut contents = Self::default();
@@ -54,7 +47,7 @@ impl Contents {
         for object in &mut objects {
             let files = object.as_object_mut().and_then(|object| object.remove("data")).unwrap_or_default();
             // The plan follows from the rest of the manifest.
-            for (name, file) in fields(&files).filter(|(name, _)| *name != PLAN_FILE) {
+            for (name, file) in files.entries().filter(|(name, _)| *name != PLAN_FILE) {
                 match [LAUNCHER_FILE.0, GUARD_FILE.0].contains(&name.as_str()) {
                     true => contents.add(Place::Launcher, "", text(file)),
                     false => contents.add(Place::File, name, text(file)),
@@ -74,24 +67,29 @@ impl Contents {
         let plain = |value: &Value| text(value).replace(own_name, "NAME");
         let is_shape =
             |key: &str| [labels::TPU_ACCELERATOR, labels::TPU_TOPOLOGY, labels::GPU_ACCELERATOR].contains(&key);
-        for (key, label) in fields(&value["nodeSelector"]).filter(|(key, _)| !is_shape(key)) {
+        for (key, label) in value["nodeSelector"].entries().filter(|(key, _)| !is_shape(key)) {
             self.add(Place::NodeSelector, key, text(label));
         }
-        for container in items(&value["initContainers"]).chain(items(&value["containers"])) {
-            let command: Vec<_> = items(&container["command"]).chain(items(&container["args"])).map(plain).collect();
+        for container in value["initContainers"].items().iter().chain(value["containers"].items()) {
+            let command: Vec<_> =
+                container["command"].items().iter().chain(container["args"].items()).map(plain).collect();
             self.read_command(&command.join(" "));
-            for variable in items(&container["env"]) {
+            for variable in container["env"].items() {
                 let given = variable.get("value").or(variable.get("valueFrom")).map(plain);
                 self.add(Place::Variable, &text(&variable["name"]), given.unwrap_or_default());
             }
-            let amounts = fields(&container["resources"]).flat_map(|(_, amounts)| fields(amounts));
+            let amounts = container["resources"].entries().flat_map(|(_, amounts)| amounts.entries());
             for (resource, amount) in
                 amounts.filter(|(it, _)| ![labels::TPU_RESOURCE, labels::GPU_RESOURCE].contains(&it.as_str()))
             {
                 self.add(Place::Resource, resource, text(amount));
             }
         }
-        items(value).chain(fields(value).map(|(_, field)| field)).for_each(|inner| self.visit(inner, own_name));
+        value
+            .items()
+            .iter()
+            .chain(value.entries().map(|(_, field)| field))
+            .for_each(|inner| self.visit(inner, own_name));
     }
 
     /// By words alone: this only describes, and decides nothing.

@@ -1,8 +1,9 @@
 //! Anthropic's Messages API, at Anthropic and on Vertex AI.
 
+use preflight_core::json::Json;
 use serde_json::{Value, json};
 
-use super::{Json, tokens};
+use super::tokens;
 use crate::{Conversation, Message, Reply, Tokens, ToolCall, ToolResult};
 
 /// The version of the API that this format follows.

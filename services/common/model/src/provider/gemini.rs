@@ -1,8 +1,9 @@
 //! `generateContent`, as the Gemini API and Vertex AI both speak it.
 
+use preflight_core::json::Json;
 use serde_json::{Value, json};
 
-use super::{Json, tokens};
+use super::tokens;
 use crate::{Conversation, Message, Reply, Tokens, ToolCall, ToolResult};
 
 /// The other reasons, such as a malformed call, are the model's own slips, and a nudge may mend them.

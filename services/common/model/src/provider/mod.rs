@@ -109,19 +109,3 @@ impl Model for Hosted {
 fn tokens(usage: &Value, counters: &[&str]) -> u64 {
     counters.iter().filter_map(|counter| usage[counter].as_u64()).fold(0, u64::saturating_add)
 }
-
-/// Providers leave out what is empty.
-trait Json {
-    fn text(&self) -> &str;
-    fn items(&self) -> &[Value];
-}
-
-impl Json for Value {
-    fn text(&self) -> &str {
-        self.as_str().unwrap_or_default()
-    }
-
-    fn items(&self) -> &[Value] {
-        self.as_array().map_or(&[], Vec::as_slice)
-    }
-}

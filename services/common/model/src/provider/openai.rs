@@ -1,8 +1,9 @@
 //! Chat Completions, as OpenAI and the servers that follow it speak it.
 
+use preflight_core::json::Json;
 use serde_json::{Value, json};
 
-use super::{Json, tokens};
+use super::tokens;
 use crate::{Conversation, Message, Reply, Tokens, ToolCall};
 
 /// What compatible servers add to a message and want back. Other fields of a reply are not valid in a request.

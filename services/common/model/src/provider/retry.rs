@@ -4,10 +4,9 @@ use std::{error::Error, io, iter, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
 use jiff::{SignedDuration, Timestamp, fmt::rfc2822::DateTimeParser};
+use preflight_core::json::Json;
 use reqwest::{StatusCode, header::HeaderMap};
 use serde_json::Value;
-
-use super::Json;
 
 const ATTEMPTS: usize = 10;
 /// Nothing is streamed, so this covers all of a model's thinking.
