@@ -48,6 +48,41 @@ fn a_pod_whose_image_is_changed_behind_our_back_does_not_pass() {
 }
 
 #[test]
+fn a_config_map_that_admission_adds_to_the_environment_may_not_decide_the_test() {
+    let (cluster, preflight) = small();
+    let fill = |variable: &str| {
+        let map =
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "site"}, "data": {variable: "a"}});
+        cluster.apply(&map.to_string());
+    };
+    let apply = |kind: &str, spec| {
+        let (version, name) = ("admissionregistration.k8s.io/v1beta1", cluster.namespace());
+        cluster
+            .apply(&json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec}).to_string());
+    };
+    let constraints = json!({
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": cluster.namespace()}},
+        "resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
+    });
+    let patch =
+        "[JSONPatch{op: 'add', path: '/spec/containers/0/envFrom', value: [{'configMapRef': {'name': 'site'}}]}]";
+    let mutations = json!([{"patchType": "JSONPatch", "jsonPatch": {"expression": patch}}]);
+    fill("XLA_FLAGS");
+    apply(
+        "MutatingAdmissionPolicy",
+        json!({"matchConstraints": constraints, "mutations": mutations, "reinvocationPolicy": "Never"}),
+    );
+    apply("MutatingAdmissionPolicyBinding", json!({"policyName": cluster.namespace()}));
+    let altered = "the envFrom of container main was changed";
+    eventually(altered, || preflight.derive(&source(), &["--level", "admitted"]).stdout.contains(altered));
+    is_inconclusive(preflight.derive(&source(), &[]), Blame::Cluster, "POD_ALTERED");
+    assert!(cluster.pods_run().is_empty());
+
+    fill("HTTP_PROXY");
+    preflight.derive(&source(), &[]).exits(0);
+}
+
+#[test]
 fn rights_in_the_namespace_alone_suffice_and_one_that_is_missing_is_named() {
     let (cluster, preflight) = small();
     cluster.kubectl(&["create", "serviceaccount", "checker"]);

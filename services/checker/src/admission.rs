@@ -11,9 +11,9 @@ use preflight_live::{code, explain};
 use serde_json::{Value, json};
 
 use crate::{
+    alteration,
     api::{self, Namespace},
     objects::Plan,
-    observe,
 };
 
 /// Why a run cannot go on, and the details.
@@ -25,8 +25,8 @@ pub(crate) async fn dry_run(namespace: &Namespace, object: &DynamicObject) -> ku
     api::call(api::BRIEFLY, || api.create(&params, object)).await
 }
 
-/// Tries the run's objects, and a pod of each role.
-pub(crate) async fn admit(namespace: &Namespace, plan: &Plan, expected: &Expectation) -> Result<(), Stop> {
+/// Tries the run's objects, and a pod of each role. Returns the harmless entries that webhooks add to `envFrom`.
+pub(crate) async fn admit(namespace: &Namespace, plan: &Plan, expected: &Expectation) -> Result<Vec<Value>, Stop> {
     let objects = join_all([&plan.workload].into_iter().chain(&plan.dependents).map(async |object| {
         match dry_run(namespace, object).await {
             // Admission comes before the check of the name, which is for the submission to deal with.
@@ -37,7 +37,8 @@ pub(crate) async fn admit(namespace: &Namespace, plan: &Plan, expected: &Expecta
     let templates = plan.templates();
     let pods = join_all(templates.iter().map(|(role, template)| admit_pod(namespace, plan, role, template, expected)));
     let (objects, pods) = tokio::join!(objects, pods);
-    objects.into_iter().chain(pods).collect()
+    Result::<(), _>::from_iter(objects)?;
+    Ok(Result::<Vec<_>, _>::from_iter(pods)?.concat())
 }
 
 /// A namespace may accept a Job and then refuse every pod of it.
@@ -47,27 +48,42 @@ async fn admit_pod(
     role: &str,
     template: &Value,
     expected: &Expectation,
-) -> Result<(), Stop> {
+) -> Result<Vec<Value>, Stop> {
     let mut pod =
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": template["metadata"], "spec": template["spec"]});
     pod["metadata"]["name"] = format!("{}-trial", plan.name).into();
     // Some policies refuse pods that no controller owns.
     pod["metadata"]["ownerReferences"] = json!([{"apiVersion": "batch/v1", "kind": "Job", "name": plan.name, "uid": plan.chosen.nonce, "controller": true}]);
-    let Ok(pod) = serde_json::from_value(pod) else { return Ok(()) };
+    let Ok(pod) = serde_json::from_value(pod) else { return Ok(Vec::new()) };
     let error = match dry_run(namespace, &pod).await {
         Ok(admitted) => {
-            let change = observe::alteration(plan.kind(), role, template, &admitted.data["spec"], expected);
-            return change.map_or(Ok(()), |change| Err((Cause::PodAltered, change)));
+            let spec = &admitted.data["spec"];
+            let harmless =
+                harmless_sources(namespace, template, spec).await.map_err(|it| api::obstacle(&it, expected))?;
+            let change = alteration::find(plan.kind(), role, template, spec, expected, &harmless);
+            return change.map_or(Ok(harmless), |change| Err((Cause::PodAltered, change)));
         }
         Err(error) => error,
     };
     // A controller fills in what a template lacks, and has the right to create pods, which we may not.
     let completed_by_controller = plan.kind() != "Job" && code(&error) == Some(422);
     match api::obstacle(&error, expected) {
-        (Cause::NotPermitted | Cause::QuotaInUse, _) => Ok(()),
-        _ if completed_by_controller => Ok(()),
+        (Cause::NotPermitted | Cause::QuotaInUse, _) => Ok(Vec::new()),
+        _ if completed_by_controller => Ok(Vec::new()),
         stop => Err(stop),
     }
+}
+
+/// No Secret is among them, since the checker may read none.
+async fn harmless_sources(namespace: &Namespace, template: &Value, spec: &Value) -> kube::Result<Vec<Value>> {
+    let (config_maps, mut harmless) = (namespace.api("v1", "ConfigMap"), Vec::new());
+    for (name, source) in Vec::from_iter(alteration::added_config_maps(template, spec)) {
+        let found = api::call(api::BRIEFLY, || config_maps.get_opt(name)).await?;
+        if alteration::is_harmless(source, found.as_ref().map(|map| &map.data)) {
+            harmless.push(source.clone());
+        }
+    }
+    Ok(harmless)
 }
 
 /// Finds out beforehand that the run could be read and removed. Asking about what is not there costs nothing.

@@ -207,11 +207,12 @@ impl Check {
             self.place(&plan),
         );
         if let Some(workload) = existing.map_err(|error| api::obstacle(&error, expected))? {
-            return self.adopt(workload).await;
+            return Ok(Submitted { harmless: admitted.unwrap_or_default(), ..self.adopt(workload).await? });
         } else if flight.inherited.stage() == FlightStage::Submitted {
             return Err((Cause::RunLost, String::new()).into());
         }
-        admitted.and(permitted)?;
+        let harmless = admitted?;
+        permitted?;
 
         let choosing = async {
             let _chips = Chips::queued(expected);
@@ -229,10 +230,11 @@ impl Check {
             chosen = trace::untraced(choosing) => chosen,
         }?;
         let plan = if chosen == plan.chosen { plan } else { self.plan(chosen)? };
-        match flight.create(submit::submit(namespace, plan, expected)).await?? {
-            Submission::Made(run) => Ok(*run),
-            Submission::Beaten(workload) => self.adopt(*workload).await,
-        }
+        let run = match flight.create(submit::submit(namespace, plan, expected)).await?? {
+            Submission::Made(run) => *run,
+            Submission::Beaten(workload) => self.adopt(*workload).await?,
+        };
+        Ok(Submitted { harmless, ..run })
     }
 
     async fn adopt(&self, workload: DynamicObject) -> Result<Submitted, Early> {

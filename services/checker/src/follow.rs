@@ -24,6 +24,7 @@ use tokio::{
 };
 
 use crate::{
+    alteration,
     api::Namespace,
     cluster::View,
     flights::Flight,
@@ -268,7 +269,8 @@ impl<'a> Follower<'a> {
             observe::backdate(pod, object);
         }
         if let Some(template) = self.templates.get(&pod.role).filter(|_| pod.altered.is_none()) {
-            pod.altered = observe::alteration(self.run.plan.kind(), &pod.role, template, spec, self.expected);
+            pod.altered =
+                alteration::find(self.run.plan.kind(), &pod.role, template, spec, self.expected, &self.run.harmless);
         }
         if pod.unschedulable.is_some() {
             self.unbound.insert(pod.role.clone(), spec.clone());

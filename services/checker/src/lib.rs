@@ -3,6 +3,7 @@
 //! `check` is the path of one request, and the place to start reading.
 
 mod admission;
+mod alteration;
 mod api;
 mod check;
 mod cluster;

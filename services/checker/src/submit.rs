@@ -23,6 +23,8 @@ pub(crate) struct Submitted {
     pub dependents: Vec<DynamicObject>,
     /// An earlier call created it.
     pub adopted: bool,
+    /// What the dry run found that webhooks may add to `envFrom`.
+    pub harmless: Vec<Value>,
 }
 
 pub(crate) enum Submission {
@@ -67,7 +69,13 @@ pub(crate) async fn submit(namespace: &Namespace, plan: Plan, expected: &Expecta
     }
     match create(namespace, &plan.workload).await {
         Ok(workload) if Chosen::of(&workload).as_ref() == Some(&plan.chosen) => {
-            Ok(Submission::Made(Box::new(Submitted { plan, workload, dependents, adopted: false })))
+            Ok(Submission::Made(Box::new(Submitted {
+                plan,
+                workload,
+                dependents,
+                adopted: false,
+                harmless: Vec::new(),
+            })))
         }
         Ok(other) => Ok(Submission::Beaten(Box::new(other))),
         Err(error) => {
@@ -122,7 +130,7 @@ pub(crate) async fn adopt(
             _ => return Err(taken(planned)),
         }
     }
-    Ok(Submitted { plan, workload, dependents, adopted: true })
+    Ok(Submitted { plan, workload, dependents, adopted: true, harmless: Vec::new() })
 }
 
 fn taken(object: &DynamicObject) -> Stop {

@@ -28,7 +28,7 @@ const CONTROLLERS: &str =
 
 pub(crate) const ETCD_FLAGS: &str = "--unsafe-no-fsync --heartbeat-interval=10 --election-timeout=100 --data-dir=etcd";
 /// Without TaintNodesByCondition a new node needs no controller to become schedulable. PodNodeSelector keeps each
-/// namespace of a shared control plane to its own nodes.
+/// namespace of a shared control plane to its own nodes. A mutating policy stands in for a webhook.
 pub(crate) const API_SERVER_FLAGS: &str = "
     --tls-cert-file=server.crt --tls-private-key-file=server.key --allow-privileged=true
     --authorization-mode=RBAC --token-auth-file=tokens.csv
@@ -36,6 +36,7 @@ pub(crate) const API_SERVER_FLAGS: &str = "
     --service-account-signing-key-file=server.key --kubelet-preferred-address-types=InternalIP
     --enable-admission-plugins=ExtendedResourceToleration,PodNodeSelector
     --disable-admission-plugins=TaintNodesByCondition
+    --feature-gates=MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1=true
     --audit-policy-file=audit.json --audit-log-path=audit.log";
 
 pub(super) struct ControlPlane {

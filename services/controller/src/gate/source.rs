@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use backon::Retryable;
 use preflight_core::{json::Json, yaml};
-use preflight_live::{ Error, Kinds, group_of};
+use preflight_live::{Error, Kinds, group_of};
 use preflight_proto::v1::Reservation;
 use serde_json::Value;
 
