@@ -165,9 +165,7 @@ impl Hearing {
     /// Runs one slice, or joins the run that an earlier leader began for this hold.
     async fn run(&mut self, source: &Source) -> Ending {
         let (gate, uid, hold) = (Arc::clone(&self.gate), self.workload.uid.clone(), self.hold.id.clone());
-        if gate.ledger.page(&uid).run.is_some_and(|run| run.hold != hold) {
-            gate.vacate(&uid).await;
-        }
+        gate.ledger.make_way(&uid, &hold, |id| gate.cancel(id)).await?;
         let request = Self::request(source, format!("gate/{hold}"), false);
         let starting = self.starting.spawn(
             async move {
@@ -237,6 +235,10 @@ impl Gate {
 
     /// Ends the run that the ledger has for a Workload, if any, and says whether its pods are known to be gone.
     pub(super) async fn vacate(&self, uid: &str) -> bool {
-        self.ledger.end_run(uid, |id| async move { derivations::cancel(&self.context.generator, &id).await }).await
+        self.ledger.end_run(uid, |id| self.cancel(id)).await
+    }
+
+    async fn cancel(&self, id: String) -> Result<Derivation, Status> {
+        derivations::cancel(&self.context.generator, &id).await
     }
 }

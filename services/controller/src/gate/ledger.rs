@@ -102,6 +102,20 @@ impl Ledger {
         }
     }
 
+    /// Ends any run of another hold. A page has room for one, and a run that it lost would never be cancelled.
+    pub(super) async fn make_way<F>(
+        &self,
+        uid: &str,
+        hold: &str,
+        cancel: impl FnOnce(String) -> F,
+    ) -> Result<(), Status>
+    where
+        F: Future<Output = Result<Derivation, Status>>,
+    {
+        let is_clear = self.page(uid).run.is_none_or(|run| run.hold == hold) || self.end_run(uid, cancel).await;
+        is_clear.ok_or_else(|| Status::unavailable("an earlier run for this job could not be ended"))
+    }
+
     fn pages(&self) -> MutexGuard<'_, HashMap<String, Page>> {
         self.pages.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -128,5 +142,19 @@ mod tests {
             assert!(ledger.end_run("job", |_| ready(ending)).await);
             assert_eq!(ledger.uids(), [""; 0]);
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_later_hold_may_run_only_once_the_earlier_run_has_ended() {
+        let ledger = Ledger::new(State::new(Services::default().into_channel().library()));
+        let run = Some(Run { hold: "earlier".to_owned(), derivation: "derivation".to_owned() });
+        ledger.amend("job", |page| page.run.clone_from(&run)).await;
+        let cancelled = |_| ready(Ok(Derivation::default()));
+        ledger.make_way("job", "earlier", cancelled).await.unwrap();
+        ledger.make_way("job", "later", |_| ready(Err(Status::unavailable("")))).await.unwrap_err();
+        assert_eq!(ledger.page("job").run, run);
+
+        ledger.make_way("job", "later", cancelled).await.unwrap();
+        assert_eq!(ledger.page("job").run, None);
     }
 }
