@@ -1,6 +1,7 @@
 //! The rules for one container's command: find the trainer, shrink it, and put it under the launcher.
 
 mod entry;
+mod misfit;
 mod process;
 mod purpose;
 mod rewrite;

@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::{
     Place,
     entry::Program,
+    misfit::{self, mends},
     rewrite::{Rewrite, Words},
     settings::{Setting, Settings},
     survey::Trainer,
@@ -15,12 +16,11 @@ use super::{
     vetting,
 };
 use crate::{
-    Refusal,
     changes::distinct,
     expectation::Removal,
     mask::{REDACTED, names_credential},
     recipe::{
-        Action, Recipe, Style, lists, plain_key,
+        Action, Style, lists, plain_key,
         validate::{KEPT_ARGUMENTS, KEPT_VARIABLES},
     },
     shape::Platform,
@@ -72,13 +72,14 @@ pub(crate) fn apply(
     let arguments: Vec<&str> = trainer.call.arguments().skip(first - 1).collect();
     let settings = Settings::read(recipe.style, &arguments);
     check_inputs(trainer, &arguments, &settings, emptied, rewrite)?;
-    check_style(recipe, &settings)?;
+    misfit::check_style(recipe, &settings)?;
     let prefixed = |name: &str| Some(name.strip_prefix(recipe.env_prefix.as_ref()?)?.to_lowercase());
     let variables: Vec<(String, String)> = trace
         .variable_names()
         .filter_map(|name| Some((prefixed(name)?, trace.variable(name, trainer.index)?)))
         .collect();
     let values = vetting::given(&settings, &variables)?;
+    misfit::check_length(recipe, &values)?;
     vetting::check(trainer, &values, place, rewrite.notes)?;
     vetting::check_slice_count(trace.variable("MEGASCALE_NUM_SLICES", trainer.index), place)?;
 
@@ -187,26 +188,6 @@ fn argument_steps(
 /// The number of processes in production. Any other count is the job's own mistake, and is left for the run to show.
 fn all_hosts(place: &Place<'_>) -> String {
     place.shape.slices.saturating_mul(place.shape.hosts_per_slice).to_string()
-}
-
-fn mends(recipe: &Recipe, key: &str) -> Stop {
-    let cause = format!("it changes `{key}`, and a job that differs there could pass where production fails");
-    Refusal::at(&format!("recipe {}", recipe.name), cause).into()
-}
-
-/// Refuses a caller's recipe that names a key which its style cannot see, since production's value would stay.
-fn check_style(recipe: &Recipe, settings: &Settings) -> Result<(), Refusal> {
-    let has_rule = |key: &str| recipe.arguments.iter().any(|rule| lists(&rule.keys, &plain_key(key)));
-    let operands = settings.all.iter().filter(|setting| setting.is_operand() && !has_rule(&setting.key));
-    let mut assigned = operands.filter_map(|operand| Some(operand.value.split_once('=')?.0));
-    match assigned.find(|key| recipe.text.is_some() && has_rule(key)) {
-        Some(key) => {
-            let cause =
-                format!("its rule would miss the job's `{key}=`, which has no dashes. Add `style: assignments`");
-            Err(Refusal::at(&format!("recipe {}", recipe.name), cause))
-        }
-        None => Ok(()),
-    }
 }
 
 /// The words of a setting. An operand has no key.

@@ -60,6 +60,22 @@ fn a_recipe_whose_style_would_leave_the_production_value_is_refused() {
 }
 
 #[test]
+fn a_recipe_that_would_run_as_long_as_production_is_refused() {
+    let case = |arguments: &str, rest: &str| {
+        Case::script(&format!("python own.py {arguments}"))
+            .recipe(&format!("name: own\nmatch: {{programs: [own.py]}}\n{rest}"))
+    };
+    for steps in ["101", "250_000", "1e6"] {
+        case(&format!("--max-steps {steps}"), "keep: [max_steps]")
+            .is_refused(&format!("it leaves `max_steps` at {steps}."));
+    }
+    assert_eq!(case("--max-steps 100 --width 4096", "").made().launched()[2], "100");
+    for rule in ["{keys: [max_steps], set: '5', reason: r}", "{keys: [stop_after], set: '{steps}', reason: r}"] {
+        case("--max-steps 900 --warmup-iters 200", &format!("arguments: [{rule}]")).made();
+    }
+}
+
+#[test]
 fn a_recipe_can_extend_a_shipped_one() {
     let case = Case::script("python prepare.py && python -m fork.train base.yml steps=9 upload=true");
     let made = case

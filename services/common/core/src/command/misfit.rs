@@ -1,0 +1,52 @@
+//! The ways in which a caller's recipe, valid by itself, does not fit a job.
+
+use super::settings::Settings;
+use crate::{
+    Refusal,
+    recipe::{Author, Recipe, Rule, lists, plain_key, skeleton::is_length},
+    stop::Stop,
+};
+
+/// A job of no more steps than this needs no shortening.
+const SHORT_RUN_STEPS: f64 = 100.0;
+
+pub(super) fn mends(recipe: &Recipe, key: &str) -> Stop {
+    let cause = format!("it changes `{key}`, and a job that differs there could pass where production fails");
+    Refusal::at(&format!("recipe {}", recipe.name), cause).into()
+}
+
+/// Refuses a caller's recipe that names a key which its style cannot see, since production's value would stay.
+pub(super) fn check_style(recipe: &Recipe, settings: &Settings) -> Result<(), Refusal> {
+    let has_rule = |key: &str| recipe.arguments.iter().any(|rule| lists(&rule.keys, &plain_key(key)));
+    let operands = settings.all.iter().filter(|setting| setting.is_operand() && !has_rule(&setting.key));
+    let mut assigned = operands.filter_map(|operand| Some(operand.value.split_once('=')?.0));
+    match assigned.find(|key| recipe.text.is_some() && has_rule(key)) {
+        Some(key) => {
+            let cause =
+                format!("its rule would miss the job's `{key}=`, which has no dashes. Add `style: assignments`");
+            Err(Refusal::at(&format!("recipe {}", recipe.name), cause))
+        }
+        None => Ok(()),
+    }
+}
+
+/// Refuses a person's recipe that would run as long as production. A model's is kept only once a run has passed.
+pub(super) fn check_length(recipe: &Recipe, values: &[(&str, &str)]) -> Result<(), Refusal> {
+    let shortens = |rule: &Rule| {
+        rule.set.iter().chain(&rule.replace).any(|value| value.contains("{steps}"))
+            || values.iter().any(|(key, _)| is_length(key) && lists(&rule.keys, key))
+    };
+    if recipe.text.is_none()
+        || recipe.author == Author::Model
+        || recipe.harness.is_some()
+        || recipe.arguments.iter().chain(&recipe.env).any(shortens)
+    {
+        return Ok(());
+    }
+    let is_long = |value: &str| value.replace('_', "").parse().is_ok_and(|steps: f64| steps > SHORT_RUN_STEPS);
+    values.iter().find(|(key, value)| is_length(key) && is_long(value)).map_or(Ok(()), |(key, value)| {
+        let cause =
+            format!("it leaves `{key}` at {value}. Give that key a rule under `arguments`, with `set: '{{steps}}'`");
+        Err(Refusal::at(&format!("recipe {}", recipe.name), cause))
+    })
+}
