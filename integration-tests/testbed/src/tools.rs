@@ -27,7 +27,7 @@ use sha2::{Digest, Sha256};
 use crate::process::run;
 
 const PINS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/pins");
-const INSTALLERS: [&str; 2] = ["py-rattler==0.30.0", "uv==0.14.0"];
+const INSTALLERS: [&str; 2] = ["py-rattler==0.30.2", "uv==0.14.1"];
 
 /// The path of a pinned program, such as `kubectl`, `bwrap`, `jq`, `yq` or `grpcurl`.
 pub fn program(name: &str) -> PathBuf {
