@@ -40,10 +40,10 @@ impl Spelling {
         Self { blank: write(json!({ name: "" })), whole: write(json!({ name: text })) }
     }
 
-    /// Takes the text of objects of which the first was [`blank`]ed. No string within it can look like the entry, since
-    /// JSON would escape its quotes and YAML would indent it further.
-    pub(crate) fn fill(&self, text: &mut String) {
+    /// From the text of objects of which the first was [`blank`]ed: what comes before the entry, the entry, and the rest.
+    /// No string within it can look like the entry, since JSON would escape its quotes and YAML would indent it further.
+    pub(crate) fn fill<'a>(&'a self, text: &'a str) -> [&'a str; 3] {
         let (before, after) = text.split_once(&self.blank).expect("the launcher was blanked");
-        *text = [before, &self.whole, after].concat();
+        [before, &self.whole, after]
     }
 }

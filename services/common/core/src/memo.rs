@@ -7,8 +7,6 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use sha2::{Digest, Sha256};
-
 /// The most bytes of manifest whose results are kept. The latest is kept whatever its size.
 const MAX_BYTES: usize = 3 << 20;
 /// What a result weighs beyond its manifest: the launcher, mostly.
@@ -23,12 +21,12 @@ pub(crate) struct Key {
 
 impl Key {
     pub(crate) fn of(text: &str) -> Self {
-        Self { hash: Sha256::digest(text).into(), bytes: text.len() + OVERHEAD_BYTES }
+        Self { hash: blake3::hash(text.as_bytes()).into(), bytes: text.len() + OVERHEAD_BYTES }
     }
 
     /// The key with one more argument.
     pub(crate) fn and(self, text: &str) -> Self {
-        let hash = Sha256::new().chain_update(self.hash).chain_update(text).finalize().into();
+        let hash = blake3::keyed_hash(&self.hash, text.as_bytes()).into();
         Self { hash, bytes: self.bytes + text.len() }
     }
 }

@@ -1,10 +1,21 @@
 //! A preflight's objects with their name and deadlines left open. This is what a fingerprint covers, and what each run
 //! is stamped from.
 
+use std::convert::Infallible;
+
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::{canonical, expectation::StepProof, json::Json, launcher, pod, settings::Timeouts, yaml};
+use crate::{
+    canonical,
+    expectation::StepProof,
+    json::Json,
+    launcher,
+    memo::{Key, Memo},
+    pod,
+    settings::Timeouts,
+    yaml,
+};
 
 /// Stands for the name of the preflight, or of one run.
 pub(crate) const NAME: &str = "__preflight_name__";
@@ -43,6 +54,15 @@ pub struct Objects {
 
 pub(crate) fn hash(text: &str) -> String {
     hex::encode(Sha256::digest(text))
+}
+
+/// Up to the launcher's end, which is most of it, nearly every preflight's JSON is the same.
+fn hash_with_launcher(blanked: &str) -> String {
+    static BEGUN: Memo<Sha256> = Memo::new();
+    let [before, launcher, after] = launcher::AS_JSON.fill(blanked);
+    let begin = || Ok::<_, Infallible>(Sha256::new().chain_update(before).chain_update(launcher));
+    let Ok(begun) = BEGUN.get_or_make(Key::of(before), begin);
+    hex::encode(begun.chain_update(after).finalize())
 }
 
 fn deadlines(timeouts: Timeouts) -> (u64, u64) {
@@ -99,22 +119,16 @@ impl Objects {
         let is_blank = dependents.first_mut().is_some_and(launcher::blank);
         let mut whole = Value::Array(vec![dependents.into(), workload, serde_json::json!(proof)]);
         whole.sort_all_objects();
-        let mut json = serde_json::to_string(&whole).expect("JSON values have a JSON form");
-        if is_blank {
-            launcher::AS_JSON.fill(&mut json);
-        }
-        hash(&json)
+        let json = serde_json::to_string(&whole).expect("JSON values have a JSON form");
+        if is_blank { hash_with_launcher(&json) } else { hash(&json) }
     }
 
     /// The objects as YAML documents.
     pub(crate) fn manifest(&self) -> String {
         let mut first = self.all().next().cloned();
         let is_blank = first.as_mut().is_some_and(launcher::blank);
-        let mut yaml = yaml::write(first.iter().chain(self.all().skip(1)));
-        if is_blank {
-            launcher::AS_YAML.fill(&mut yaml);
-        }
-        yaml
+        let yaml = yaml::write(first.iter().chain(self.all().skip(1)));
+        if is_blank { launcher::AS_YAML.fill(&yaml).concat() } else { yaml }
     }
 }
 

@@ -1,15 +1,10 @@
 //! How every store keeps derivations, and for how long.
 
-use std::{
-    mem,
-    sync::{Mutex, PoisonError},
-    time::Duration,
-};
+use std::{mem, time::Duration};
 
 use jiff::Timestamp;
 use preflight_proto::v1::{Record, State};
 use prost::Message;
-use sha2::{Digest, Sha256};
 
 use crate::Result;
 
@@ -86,22 +81,10 @@ impl Row {
             drops_until: drops.then(|| now.saturating_sub(retention.grace.as_micros().try_into().unwrap_or(i64::MAX))),
             summary,
             rest,
-            hash: hash(&bulk),
+            hash: blake3::hash(&bulk).as_bytes().into(),
             bulk,
         }
     }
-}
-
-/// Callers repeat one job many times, and to compare its bulk with the last is far quicker than to hash it again.
-fn hash(bulk: &[u8]) -> Vec<u8> {
-    static LAST: Mutex<Option<(Vec<u8>, Vec<u8>)>> = Mutex::new(None);
-    let last = || LAST.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some((_, hash)) = last().as_ref().filter(|(known, _)| known == bulk) {
-        return hash.clone();
-    }
-    let hash = Sha256::digest(bulk).to_vec();
-    *last() = Some((bulk.to_vec(), hash.clone()));
-    hash
 }
 
 fn swap_bulk(record: &mut Record, bulk: &mut Record) {
