@@ -1,5 +1,7 @@
 //! The gRPC contracts of Preflight. Messages serialize as canonical proto JSON.
 
+pub mod bulk;
+
 /// Package `preflight.v1`.
 #[allow(missing_docs, clippy::all, reason = "generated code")]
 pub mod v1 {

@@ -1,29 +1,23 @@
 //! Records a request before it is acknowledged: ended if its answer is known, or else with a tenure to see it through.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use preflight_proto::v1::{
-    CheckResult, Derivation, DeriveRequest, LoadDerivationRequest, OpenDerivationRequest, Phase, Progress,
-    RecallRequest, Record, State, Usage, load_derivation_request::Key,
+    Derivation, DeriveRequest, LoadDerivationRequest, OpenDerivationRequest, Phase, Progress, Record, State, Usage,
+    load_derivation_request::Key,
 };
-use preflight_rpc::{convert, ending, status, trace};
+use preflight_rpc::{convert, status, trace};
 use tokio::sync::watch;
 use tonic::Status;
 use tracing::Instrument;
 use uuid::Uuid;
 
 use crate::{
-    Generator, Successors, agent, check,
+    Generator, Successors,
     plan::{self, Plan},
     telemetry,
     tenure::{Tenure, has_ended},
 };
-
-/// Past this, a checker that has not said whether it knows the answer is asked for a whole check.
-const RECALL_LIMIT: Duration = Duration::from_secs(5);
-
-/// A request's plan, and the checker's result if it has one at once.
-pub(crate) type Prospect = Result<(Arc<Plan>, Option<CheckResult>), Status>;
 
 /// A derivation that has been recorded.
 pub(crate) enum Started {
@@ -64,11 +58,11 @@ impl Generator {
         let (request_id, request_digest) = plan::normalize(&mut request)?;
         let key = Some(request_id.clone()).filter(|id| !id.is_empty()).map(Key::RequestId);
         let create_time = Some(convert::now());
-        let (plan, recalled) = match self.prospects.answer(&request_digest, self.prospect(request)).await {
+        let prospect = match self.prospects.answer(&request_digest, self.prospect(request)).await {
             Ok(prospect) => prospect,
             Err(status) => return self.answer_from_history(key, &request_digest, status).await,
         };
-        let (id, traceparent) = (Uuid::now_v7().to_string(), trace::traceparent());
+        let (plan, id, traceparent) = (&prospect.plan, Uuid::now_v7().to_string(), trace::traceparent());
         let fresh = || Derivation {
             id: id.clone(),
             request_id: request_id.clone(),
@@ -84,7 +78,11 @@ impl Generator {
             source_manifest: plan.source_manifest.clone(),
             ..Default::default()
         };
-        if let Some(ended) = self.known_answer(&plan, recalled, fresh) {
+        if let Some(mut ended) = self.known_answer(&prospect, fresh) {
+            if self.record_repeat(&prospect, &mut ended, &request_digest).await {
+                telemetry::ended(&ended);
+                return Ok(Started::Ended(ended.into()));
+            }
             let record = self.open(OpenDerivationRequest { derivation: Some(ended.clone()), ..opening() }).await?;
             // Otherwise this is a repeat of a request that is still under way.
             match record.derivation.filter(has_ended) {
@@ -100,7 +98,7 @@ impl Generator {
         let Ok(room) = self.room.clone().try_acquire_owned() else {
             return self.answer_from_history(key, &request_digest, self.overloaded(Duration::from_secs(5))).await;
         };
-        let (lease, plan) = (self.new_lease(), Plan { derivation: fresh(), ..Plan::clone(&plan) });
+        let (lease, plan) = (self.new_lease(), Plan { derivation: fresh(), ..plan.clone() });
         let opening = OpenDerivationRequest {
             derivation: Some(Derivation { verdict: None, ..plan.derivation.clone() }),
             lease: Some(lease.clone()),
@@ -114,34 +112,6 @@ impl Generator {
         }
         let joined = self.updates_of(&recorded.id).filter(|_| record.holder != lease.holder);
         Ok(Started::Running(joined.unwrap_or_else(|| Tenure::begin(self, record, Some(plan), lease, room))))
-    }
-
-    async fn prospect(&self, request: DeriveRequest) -> Prospect {
-        let plan = self.plan(request).await?;
-        let mut recalled = None;
-        if plan.check.is_some() {
-            let (mut checker, check) = (self.checker.clone(), plan.check.clone());
-            let answer = tokio::time::timeout(RECALL_LIMIT, checker.recall(RecallRequest { check })).await;
-            recalled = answer.ok().and_then(|answer| answer.ok()?.into_inner().result);
-        }
-        Ok((Arc::new(plan), recalled))
-    }
-
-    /// The derivation ended, if that takes neither the cluster nor a model.
-    fn known_answer(
-        &self,
-        plan: &Plan,
-        recalled: Option<CheckResult>,
-        fresh: impl Fn() -> Derivation,
-    ) -> Option<Derivation> {
-        let mut derivation = (plan.check.is_none() || recalled.is_some()).then(fresh)?;
-        match recalled {
-            Some(result) => check::conclude(&mut derivation, result),
-            None => ending::close(&mut derivation, State::Succeeded),
-        }
-        derivation.verdict.get_or_insert_default().findings.extend_from_slice(&plan.notes);
-        let wants_agent = |unknown| !agent::stands(&mut derivation, unknown) && self.agents_for(unknown).is_some();
-        (!plan.unknown.as_ref().is_some_and(wants_agent)).then_some(derivation)
     }
 
     /// A request that was once accepted keeps its answer, even if it would now be refused.

@@ -14,6 +14,7 @@ mod lanes;
 mod learned;
 mod lookup;
 mod plan;
+mod prospect;
 mod rules;
 mod service;
 mod takeover;
@@ -113,7 +114,7 @@ pub struct Generator {
     library: LibraryClient,
     active: Arc<Mutex<HashMap<String, Active>>>,
     turns: Arc<lanes::Lanes<()>>,
-    prospects: Arc<batch::Batches<intake::Prospect>>,
+    prospects: Arc<batch::Batches<Result<Arc<prospect::Prospect>, tonic::Status>>>,
     reading: Arc<Semaphore>,
     /// Turns at the rules. More at once would only evict one another's drafts before the checker asks for them.
     cores: Arc<Semaphore>,

@@ -1,7 +1,7 @@
 //! Derivations: the rules of [`lease`], applied to the store.
 
 use jiff::Timestamp;
-use preflight_proto::v1::{Derivation, OpenDerivationRequest, Record};
+use preflight_proto::v1::{Derivation, OpenDerivationRequest, Record, RecordRepeatRequest};
 use preflight_store::{RecordKey, Revised};
 use tonic::{Code, Status};
 
@@ -86,6 +86,16 @@ impl Library {
         };
         let record = self.amend(key_of(&record), |record, now| claim.take_over(record, now)).await?;
         Ok(if record.holder == claim.holder { record } else { without_work(record) })
+    }
+
+    pub(crate) async fn repeat(&self, request: RecordRepeatRequest) -> Result<bool, Status> {
+        let RecordRepeatRequest { derivation, request_digest, bulk_key } = request;
+        let derivation = derivation.filter(|derivation| !derivation.id.is_empty()).ok_or_else(|| lacks("id"))?;
+        let rest = Record { derivation: Some(derivation), request_digest, ..Record::default() };
+        if lease::running(&rest) {
+            return Err(Status::invalid_argument("the derivation has not ended"));
+        }
+        self.store.insert_repeat(rest, bulk_key).await.map_err(failed)
     }
 
     pub(crate) async fn save(&self, derivation: Derivation, claim: Claim) -> Result<Record, Status> {

@@ -89,6 +89,10 @@ impl LibraryService for Library {
         Ok(Response::new(OpenDerivationResponse { record: Some(self.open(request.into_inner()).await?) }))
     }
 
+    async fn record_repeat(&self, request: Request<RecordRepeatRequest>) -> Reply<RecordRepeatResponse> {
+        Ok(Response::new(RecordRepeatResponse { recorded: self.repeat(request.into_inner()).await? }))
+    }
+
     async fn save_derivation(&self, request: Request<SaveDerivationRequest>) -> Reply<SaveDerivationResponse> {
         let SaveDerivationRequest { derivation, lease } = request.into_inner();
         let derivation = derivation.ok_or_else(|| lacks("derivation"))?;

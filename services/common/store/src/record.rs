@@ -1,9 +1,12 @@
 //! How every store keeps derivations, and for how long.
 
-use std::{mem, time::Duration};
+use std::time::Duration;
 
 use jiff::Timestamp;
-use preflight_proto::v1::{Record, State};
+use preflight_proto::{
+    bulk,
+    v1::{Record, State},
+};
 use prost::Message;
 
 use crate::Result;
@@ -50,7 +53,7 @@ pub(crate) struct Row {
     pub summary: Vec<u8>,
     /// The record, less its bulk.
     pub rest: Vec<u8>,
-    /// A record with only the fields that are large, and the same in every derivation of one job.
+    /// A record with only its [`bulk`].
     pub bulk: Vec<u8>,
     /// The bulk is stored once, under this.
     pub hash: Vec<u8>,
@@ -60,9 +63,9 @@ impl Row {
     /// The record is taken apart to save copying it, and is whole again when this returns.
     pub(crate) fn new(record: &mut Record, retention: Retention, now: Timestamp) -> Self {
         let (now, mut large) = (now.as_microsecond(), Record::default());
-        swap_bulk(record, &mut large);
+        bulk::swap(record, &mut large);
         let (bulk, summary, rest) = (large.encode_to_vec(), summary(record).encode_to_vec(), record.encode_to_vec());
-        swap_bulk(record, &mut large);
+        bulk::swap(record, &mut large);
         let derivation = record.derivation.get_or_insert_default();
 
         let past = |time: Option<_>| time.map_or(now, |time| microseconds(time).clamp(1, now));
@@ -81,23 +84,9 @@ impl Row {
             drops_until: drops.then(|| now.saturating_sub(retention.grace.as_micros().try_into().unwrap_or(i64::MAX))),
             summary,
             rest,
-            hash: blake3::hash(&bulk).as_bytes().into(),
+            hash: bulk::key(&bulk),
             bulk,
         }
-    }
-}
-
-fn swap_bulk(record: &mut Record, bulk: &mut Record) {
-    mem::swap(&mut record.source_manifest, &mut bulk.source_manifest);
-    mem::swap(&mut record.work, &mut bulk.work);
-    let (derivation, bulk) = (record.derivation.get_or_insert_default(), bulk.derivation.get_or_insert_default());
-    if let Some(preflight) = &mut derivation.preflight {
-        let bulk = bulk.preflight.get_or_insert_default();
-        mem::swap(&mut preflight.manifest, &mut bulk.manifest);
-        mem::swap(&mut preflight.changes, &mut bulk.changes);
-    }
-    if let Some(verdict) = &mut derivation.verdict {
-        mem::swap(&mut verdict.hosts, &mut bulk.verdict.get_or_insert_default().hosts);
     }
 }
 
@@ -120,7 +109,7 @@ fn microseconds(time: pbjson_types::Timestamp) -> i64 {
 /// A record as lists show it: without manifests, changes and hosts.
 pub fn summary(record: &Record) -> Record {
     let mut record = record.clone();
-    swap_bulk(&mut record, &mut Record::default());
+    bulk::swap(&mut record, &mut Record::default());
     if let Some(derivation) = &mut record.derivation {
         derivation.recipe_skeleton.clear();
         if let Some(verdict) = &mut derivation.verdict {

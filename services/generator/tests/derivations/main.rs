@@ -32,6 +32,30 @@ async fn one_request_id_makes_one_check_across_generators_and_restarts() {
 }
 
 #[tokio::test]
+async fn identical_requests_at_once_are_each_recorded_whole_with_one_call() {
+    let rig = Rig::new();
+    let generator = rig.generator(LONG_LEASE);
+    let ask = |number: usize| {
+        derive(&generator, DeriveRequest { level: Level::Static.into(), ..request(&number.to_string()) })
+    };
+    let first = ask(0).await.unwrap();
+    *rig.library_calls.lock().unwrap() = 0;
+    let answers = try_join_all((1..=20).map(ask)).await.unwrap();
+    assert_eq!(*rig.library_calls.lock().unwrap(), 20);
+    assert_eq!(try_join_all((1..=20).map(ask)).await.unwrap(), answers);
+
+    let load = async |id: &str| {
+        let key = Some(load_derivation_request::Key::Id(id.to_owned()));
+        rig.library().load_derivation(LoadDerivationRequest { key }).await.unwrap().into_inner().record.unwrap()
+    };
+    let original = load(&first.id).await;
+    for answer in answers {
+        assert_eq!(answer.preflight, first.preflight);
+        assert_eq!(load(&answer.id).await, Record { derivation: Some(answer), ..original.clone() });
+    }
+}
+
+#[tokio::test]
 async fn a_broken_stream_joins_the_same_run() {
     let mut rig = Rig::new();
     let generator = rig.generator(LONG_LEASE);

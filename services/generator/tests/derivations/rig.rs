@@ -8,13 +8,16 @@ use std::{
 use preflight_core::settings::Operator;
 use preflight_generator::{Config, Generator};
 use preflight_library::Library;
-use preflight_proto::v1::{check_response::Update, checker_service_server::CheckerService, *};
+use preflight_proto::v1::{
+    check_response::Update, checker_service_server::CheckerService, library_service_server::LibraryServiceServer, *,
+};
 use preflight_rpc::{GeneratorClient, LibraryClient, Services};
 use preflight_store::Sqlite;
 use tempfile::TempDir;
 use tokio::{sync::mpsc, time::timeout};
 use tokio_stream::wrappers::UnboundedReceiverStream;
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, body::Body, codegen::http, service::LayerExt};
+use tower::{ServiceExt, layer::layer_fn};
 
 pub const JOB: &str = include_str!("job.yaml");
 pub const LONG_LEASE: Duration = Duration::from_secs(20);
@@ -101,6 +104,7 @@ pub struct Rig {
     folder: TempDir,
     pub checker: Checker,
     pub calls: mpsc::UnboundedReceiver<Call>,
+    pub library_calls: Arc<Mutex<usize>>,
 }
 
 impl Rig {
@@ -108,11 +112,19 @@ impl Rig {
         let (sender, calls) = mpsc::unbounded_channel();
         let checker =
             Checker { calls: sender, cancelled: Arc::default(), cannot_cancel: Arc::default(), pools: Arc::default() };
-        Self { folder: tempfile::tempdir().unwrap(), checker, calls }
+        Self { folder: tempfile::tempdir().unwrap(), checker, calls, library_calls: Arc::default() }
     }
 
     pub fn library(&self) -> LibraryClient {
-        Services::default().library(Library::new(Sqlite::open(self.folder.path()).unwrap())).into_channel().library()
+        let library = LibraryServiceServer::new(Library::new(Sqlite::open(self.folder.path()).unwrap()));
+        let counting = layer_fn(|library: LibraryServiceServer<Library>| {
+            let calls = self.library_calls.clone();
+            library.map_request(move |request: http::Request<Body>| {
+                *calls.lock().unwrap() += 1;
+                request
+            })
+        });
+        Services::default().with(counting.named_layer(library)).into_channel().library()
     }
 
     /// Each generator has its own connection to the store, as another process would.

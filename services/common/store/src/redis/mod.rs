@@ -168,6 +168,12 @@ impl Store for Redis {
         Ok(Revised { record, revision: 0 })
     }
 
+    async fn insert_repeat(&self, mut rest: Record, hash: Vec<u8>) -> Result<bool> {
+        let row = Row { hash, ..Row::new(&mut rest, self.retention, self.now().await?) };
+        let answer: Answer = self.link.send_abreast(writes::record(None, &row, false, self.retention)).await?;
+        Ok(answer == Answer::Written)
+    }
+
     async fn record(&self, key: RecordKey) -> Result<Option<Revised>> {
         let by = match key {
             RecordKey::Id(id) => ("record", "id", id),

@@ -95,6 +95,13 @@ impl Store for Sqlite {
         Ok(rival.unwrap_or(Revised { record, revision: 0 }))
     }
 
+    async fn insert_repeat(&self, mut rest: Record, hash: Vec<u8>) -> Result<bool> {
+        let row = Row { hash, ..self.row(&mut rest) };
+        self.0
+            .write(History, move |database| Ok(database.has_bulk(&row)? && database.insert_record(&row)?.is_none()))
+            .await
+    }
+
     async fn record(&self, key: RecordKey) -> Result<Option<Revised>> {
         self.0.read(move |database| database.record(&key)).await
     }

@@ -41,9 +41,13 @@ impl Database {
         Ok(true)
     }
 
+    pub(super) fn has_bulk(&self, row: &Row) -> Result<bool> {
+        Ok(self.connection.prepare_cached("SELECT 1 FROM bulks WHERE hash = ?")?.exists([&row.hash])?)
+    }
+
     /// What follows the writing of a row: its bulk is kept, it is counted, and the earliest make room for it.
     fn settle(&self, row: &Row) -> Result<()> {
-        if !self.connection.prepare_cached("SELECT 1 FROM bulks WHERE hash = ?")?.exists([&row.hash])? {
+        if !self.has_bulk(row)? {
             self.execute("INSERT INTO bulks VALUES (?, ?)", [&row.hash, &row.bulk])?;
         }
         let standing = row.standing as i64;

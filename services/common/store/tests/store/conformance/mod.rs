@@ -35,6 +35,7 @@ macro_rules! cases {
             items::items_come_back_whole_and_in_order_and_are_added_once,
             items::an_added_entry_yields_a_taken_name_and_large_ones_come_few_at_a_time,
             records::a_request_id_has_one_record,
+            records::a_repeat_is_stored_only_with_a_bulk_that_is_there_and_under_new_ids,
             records::one_of_rival_replacements_wins,
             records::lapsed_leases_are_found_until_they_are_renewed_or_end,
             records::the_earliest_ended_go_with_their_events_and_nothing_else_does,

@@ -2,8 +2,12 @@
 
 use futures::future::join_all;
 use jiff::Timestamp;
-use preflight_proto::v1::{Change, Derivation, Event, Preflight, Record, State, Usage, item::Item};
+use preflight_proto::{
+    bulk,
+    v1::{Change, Derivation, Event, Preflight, Record, State, Usage, item::Item},
+};
 use preflight_store::{PageRequest, RecordKey, Revised, Store};
+use prost::Message;
 
 use crate::fixtures::{ALL, at, record};
 
@@ -55,6 +59,20 @@ pub async fn a_request_id_has_one_record(store: &dyn Store) {
     assert_eq!(store.record(RecordKey::RequestId(String::new())).await.unwrap(), None);
     let page = store.records(PageRequest { size: 9, after: None }).await.unwrap();
     assert_eq!(page.items, [record("y", ""), record("x", ""), winner.record]);
+}
+
+pub async fn a_repeat_is_stored_only_with_a_bulk_that_is_there_and_under_new_ids(store: &dyn Store) {
+    let bulky = |id, request_id| Record { source_manifest: "the source".into(), ..record(id, request_id) };
+    let mut large = Record::default();
+    bulk::swap(&mut bulky("", ""), &mut large);
+    let key = bulk::key(&large.encode_to_vec());
+    let repeat = async |id, request_id| store.insert_repeat(record(id, request_id), key.clone()).await.unwrap();
+    assert!(!repeat("early", "").await);
+
+    store.insert_record(bulky("a", "for-a")).await.unwrap();
+    assert_eq!([repeat("a", "").await, repeat("b", "for-a").await, repeat("c", "for-c").await], [false, false, true]);
+    assert_eq!(history(store).await, "ca");
+    assert_eq!(whole(store, "c").await, Some(bulky("c", "for-c")));
 }
 
 pub async fn one_of_rival_replacements_wins(store: &dyn Store) {
