@@ -55,7 +55,7 @@ arguments:
   - keys: [enable_profiler]
     set: 'false'
     accepts: *boolean
-    reason: the profiler starts past the last step, which MaxDiffusion refuses
+    reason: a run this short would end before the profiler starts, which MaxDiffusion refuses
   - keys: [gcs_metrics, save_config_to_gcs]
     set: 'false'
     accepts: *boolean

@@ -34,7 +34,7 @@ arguments:
   - keys: [profiler]
     drop: true
     accepts: '(xplane|nsys|""|'''')?'
-    reason: the profiler starts past the last step, which MaxText refuses
+    reason: a run this short would end before the profiler starts, which MaxText refuses
   - keys: [load_parameters_path, load_full_state_path, lora_input_adapters_path, local_checkpoint_directory]
     drop: true
     reason: no checkpoint is read or written

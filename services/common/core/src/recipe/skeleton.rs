@@ -26,6 +26,7 @@ const LENGTH: &[&str] = &[
     "max_updates",
     "num_updates",
 ];
+const LOG_INTERVAL: &[&str] = &["*log_interval", "*log_every*", "*log_freq*", "*logging_steps", "*log_period"];
 const SLICES: &[&str] = &["num_slices", "*.num_slices", "slice_count"];
 const OUTPUT: &[&str] = &["*output*", "*_dir", "*checkpoint_path", "*save_path", "workdir", "logdir"];
 const INPUT: &[&str] = &["*data*", "*load*", "*resume*", "*model*", "*config*", "*tokenizer*"];
@@ -89,6 +90,8 @@ pub(crate) fn write(sighting: &Sighting) -> String {
 fn guess(setting: &Setting) -> Option<(&'static str, &'static str)> {
     if is_length(&setting.key) {
         Some(("set: '{steps}'", "a short run shows that the job starts and trains"))
+    } else if lists(LOG_INTERVAL, &setting.key) {
+        Some(("set: '1'", "each step of a short run is logged"))
     } else if lists(OUTPUT, &setting.key) && !lists(INPUT, &setting.key) {
         Some(("replace: '{scratch}'", "output stays in the pod"))
     } else {

@@ -32,6 +32,13 @@ fn a_skeleton_counts_one_slice_and_takes_no_unnamed_bucket_for_output() {
 }
 
 #[test]
+fn a_skeleton_has_every_step_logged() {
+    let case = || Case::script("python own.py --steps 900 --log-interval 50 --log-level info");
+    let finished = case().stopped().1.unwrap().replace("unavailable:", "#");
+    assert_eq!(case().recipe(&finished).made().launched()[3..], ["--log-interval", "1", "--log-level", "info"]);
+}
+
+#[test]
 fn a_recipe_sets_drops_and_adds_in_the_programs_own_spelling() {
     let made = Case::script("python own.py gs://in --max-steps 9 --files a b --lr -1 --resume")
         .recipe(
