@@ -10,8 +10,7 @@ use std::{
 };
 
 use kube::api::{DynamicObject, PostParams};
-use preflight_core::json::Json;
-use preflight_core::labels::RUN;
+use preflight_core::{json::Json, labels::RUN};
 use preflight_proto::v1::{Derivation, ListDerivationsResponse};
 use preflight_testbed::{
     Cluster, Gate, Host, Options, PodRecord, Pool, Script,

@@ -42,7 +42,7 @@ pub(crate) struct Node {
 impl Node {
     pub(crate) fn read(node: &DynamicObject) -> Self {
         let (spec, status) = (&node.data["spec"], &node.data["status"]);
-        let allocatable = status["allocatable"].as_object().into_iter().flatten();
+        let allocatable = status["allocatable"].entries();
         Self {
             labels: node.labels().clone(),
             version: status["nodeInfo"]["kubeletVersion"].text().to_owned(),
@@ -74,7 +74,7 @@ impl Node {
 
     /// Whether the pod's selectors pick it, and it is of the sort that has chips if the pod needs some.
     pub(crate) fn matches(&self, name: &str, spec: &Value) -> bool {
-        let mut selector = spec["nodeSelector"].as_object().into_iter().flatten();
+        let mut selector = spec["nodeSelector"].entries();
         let required = &spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
         let terms = required["nodeSelectorTerms"].items();
         let meets = |term: &Value| {

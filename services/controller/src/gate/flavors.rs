@@ -48,7 +48,7 @@ pub(super) fn apply<'a>(objects: &mut [Value], sets: &'a [PodSet], flavors: &Fla
 }
 
 fn node_labels(flavor: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    flavor["nodeLabels"].as_object().into_iter().flatten()
+    flavor["nodeLabels"].entries()
 }
 
 /// Visits each pod spec, with the name that Kueue gives its pod set.

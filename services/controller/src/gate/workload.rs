@@ -137,7 +137,7 @@ impl PodSet {
         let count = assignment["count"].as_u64().or(set["count"].as_u64()).unwrap_or(1);
         let containers = set["template"]["spec"]["containers"].items();
         let chips = containers.iter().fold(0, |sum: u64, it| sum.saturating_add(resources::chips(&it["resources"])));
-        let flavors = assignment["flavors"].as_object().into_iter().flatten();
+        let flavors = assignment["flavors"].entries();
         Self {
             name: set["name"].text().to_owned(),
             chips: count.saturating_mul(chips).min(u32::MAX.into()),

@@ -12,7 +12,7 @@ const SHORT_RUN_STEPS: f64 = 100.0;
 
 pub(super) fn mends(recipe: &Recipe, key: &str) -> Stop {
     let cause = format!("it changes `{key}`, and a job that differs there could pass where production fails");
-    Refusal::at(&format!("recipe {}", recipe.name), cause).into()
+    recipe.refusal(cause).into()
 }
 
 /// Refuses a caller's recipe that names a key which its style cannot see, since production's value would stay.
@@ -24,7 +24,7 @@ pub(super) fn check_style(recipe: &Recipe, settings: &Settings) -> Result<(), Re
         Some(key) => {
             let cause =
                 format!("its rule would miss the job's `{key}=`, which has no dashes. Add `style: assignments`");
-            Err(Refusal::at(&format!("recipe {}", recipe.name), cause))
+            Err(recipe.refusal(cause))
         }
         None => Ok(()),
     }
@@ -47,6 +47,6 @@ pub(super) fn check_length(recipe: &Recipe, values: &[(&str, &str)]) -> Result<(
     values.iter().find(|(key, value)| is_length(key) && is_long(value)).map_or(Ok(()), |(key, value)| {
         let cause =
             format!("it leaves `{key}` at {value}. Give that key a rule under `arguments`, with `set: '{{steps}}'`");
-        Err(Refusal::at(&format!("recipe {}", recipe.name), cause))
+        Err(recipe.refusal(cause))
     })
 }

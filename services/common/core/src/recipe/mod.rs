@@ -270,6 +270,10 @@ impl Rule {
 }
 
 impl Recipe {
+    pub(crate) fn refusal(&self, cause: String) -> Refusal {
+        Refusal::at(&format!("recipe {}", self.name), cause)
+    }
+
     /// A harness could forge evidence, and a model's has been read by nobody.
     pub(crate) fn has_model_harness(&self) -> bool {
         self.author == Author::Model && self.harness.is_some()

@@ -32,7 +32,7 @@ pub(crate) const KEPT_VARIABLES: &[&str] = &[
 ];
 
 pub(super) fn check(recipe: &Recipe) -> Result<(), Refusal> {
-    let refuse = |cause: String| Refusal::at(&format!("recipe {}", recipe.name), cause);
+    let refuse = |cause: String| recipe.refusal(cause);
     if label(&recipe.name, 63) != recipe.name {
         return Err(refuse("its name may hold only lower-case letters, digits and dashes".into()));
     }
