@@ -72,7 +72,7 @@ fn reflection_and_health_are_open_and_the_rest_wants_the_token() {
 #[test]
 fn no_caller_of_a_whole_server_can_store_a_pass() {
     let server = Preflight::new().serve(&[]);
-    for method in ["RecordRun", "OpenDerivation", "RecordRepeat", "SaveDerivation"] {
+    for method in ["RecordRun", "OpenDerivation", "RecordRepeats", "SaveDerivation"] {
         let refused = call(&server, &format!("preflight.v1.LibraryService/{method}"), &json!({})).unwrap_err();
         assert_says(&refused, &["PermissionDenied"]);
     }

@@ -19,7 +19,7 @@ impl<T> Default for Batches<T> {
 impl<T: Clone> Batches<T> {
     /// The result of `work`, or of another caller's that began after this call did. So a failure that was recorded
     /// before the call always counts.
-    pub(crate) async fn answer(&self, question: &str, work: impl Future<Output = T>) -> T {
+    pub(crate) async fn answer(&self, question: &[u8], work: impl Future<Output = T>) -> T {
         let asked = self.tick();
         let mut latest = self.lanes.enter(question).await;
         match &*latest {
@@ -36,8 +36,8 @@ impl<T: Clone> Batches<T> {
 #[tokio::test]
 async fn an_answer_is_shared_only_with_those_who_asked_before_it_was_begun() {
     let batches = Batches::default();
-    let ask = |question, answer| {
-        batches.answer(question, async move {
+    let ask = |question: &'static str, answer| {
+        batches.answer(question.as_bytes(), async move {
             tokio::task::yield_now().await;
             answer
         })

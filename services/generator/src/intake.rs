@@ -7,6 +7,8 @@ use preflight_proto::v1::{
     load_derivation_request::Key,
 };
 use preflight_rpc::{convert, status, trace};
+use prost::Message;
+use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 use tonic::Status;
 use tracing::Instrument;
@@ -55,10 +57,13 @@ impl Generator {
     }
 
     async fn record(&self, mut request: DeriveRequest) -> Result<Started, Status> {
-        let (request_id, request_digest) = plan::normalize(&mut request)?;
+        let request_id = plan::normalize(&mut request)?;
+        let question = request.encode_to_vec();
         let key = Some(request_id.clone()).filter(|id| !id.is_empty()).map(Key::RequestId);
+        // Only a request with an id can be repeated, and so need be told from another.
+        let request_digest = key.as_ref().map_or_default(|_| hex::encode(Sha256::digest(&question)));
         let create_time = Some(convert::now());
-        let prospect = match self.prospects.answer(&request_digest, self.prospect(request)).await {
+        let prospect = match self.prospects.answer(&question, self.prospect(request)).await {
             Ok(prospect) => prospect,
             Err(status) => return self.answer_from_history(key, &request_digest, status).await,
         };

@@ -15,6 +15,7 @@ mod learned;
 mod lookup;
 mod plan;
 mod prospect;
+mod repeats;
 mod rules;
 mod service;
 mod takeover;
@@ -115,6 +116,7 @@ pub struct Generator {
     active: Arc<Mutex<HashMap<String, Active>>>,
     turns: Arc<lanes::Lanes<()>>,
     prospects: Arc<batch::Batches<Result<Arc<prospect::Prospect>, tonic::Status>>>,
+    repeats: repeats::Repeats,
     reading: Arc<Semaphore>,
     /// Turns at the rules. More at once would only evict one another's drafts before the checker asks for them.
     cores: Arc<Semaphore>,
@@ -130,13 +132,14 @@ struct Active {
 }
 
 impl Generator {
-    /// A generator that has candidates checked by `checker`, and keeps its state in `library`.
+    /// A generator that has candidates checked by `checker`, and keeps its state in `library`. It needs a runtime.
     pub fn new(config: Config, checker: CheckerClient, library: LibraryClient) -> Self {
         telemetry::declare();
         Self {
             reading: Arc::new(Semaphore::new(config.max_derivations)),
             cores: Arc::new(Semaphore::new(2 * std::thread::available_parallelism().map_or(1, usize::from))),
             room: Arc::new(Semaphore::new(config.max_derivations)),
+            repeats: repeats::Repeats::to(library.clone()),
             config: Arc::new(config),
             checker,
             library,

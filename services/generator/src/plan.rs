@@ -13,8 +13,6 @@ use preflight_proto::v1::{
     self, CheckRequest, Derivation, DeriveRequest, Entry, GetEntryRequest, Options, get_entry_request::Key,
 };
 use preflight_rpc::{convert, status::invalid};
-use prost::Message;
-use sha2::{Digest, Sha256};
 use tonic::Status;
 
 use crate::{
@@ -49,8 +47,8 @@ pub(crate) enum Origin {
     Library(v1::Preflight),
 }
 
-/// Checks what needs no parsing, spells out the level, and takes the id out. Returns it, and the hash of the rest.
-pub(crate) fn normalize(request: &mut DeriveRequest) -> Result<(String, String), Status> {
+/// Checks what needs no parsing, spells out the level, and takes the id out, to return it.
+pub(crate) fn normalize(request: &mut DeriveRequest) -> Result<String, Status> {
     if request.request_id.len() > MAX_REQUEST_ID_BYTES {
         return Err(invalid(format!("request_id is longer than {MAX_REQUEST_ID_BYTES} bytes")));
     }
@@ -60,12 +58,7 @@ pub(crate) fn normalize(request: &mut DeriveRequest) -> Result<(String, String),
     }
     request.set_level(convert::level(convert::requested_level(request.level)?));
     request.options.get_or_insert_default();
-    let id = std::mem::take(&mut request.request_id);
-    Ok((id, digest(request)))
-}
-
-pub(crate) fn digest(request: &impl Message) -> String {
-    hex::encode(Sha256::digest(request.encode_to_vec()))
+    Ok(std::mem::take(&mut request.request_id))
 }
 
 impl Generator {

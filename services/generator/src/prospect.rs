@@ -11,7 +11,7 @@ use std::{
 
 use preflight_proto::{
     bulk,
-    v1::{CheckResult, Derivation, DeriveRequest, RecallRequest, Record, RecordRepeatRequest, State},
+    v1::{CheckResult, Derivation, DeriveRequest, RecallRequest, Record, Repeat, State},
 };
 use preflight_rpc::ending;
 use prost::Message;
@@ -77,13 +77,13 @@ impl Generator {
             large.source_manifest.clone_from(&prospect.plan.source_manifest);
             bulk::key(&large.encode_to_vec())
         });
-        let request = RecordRepeatRequest {
+        let repeat = Repeat {
             derivation: rest.derivation.clone(),
             request_digest: request_digest.to_owned(),
             bulk_key: key.clone(),
         };
         bulk::swap(&mut rest, &mut large);
         *ended = rest.derivation.unwrap_or_default();
-        self.library.clone().record_repeat(request).await.is_ok_and(|answer| answer.into_inner().recorded)
+        self.repeats.record(repeat).await
     }
 }

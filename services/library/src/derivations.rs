@@ -1,7 +1,7 @@
 //! Derivations: the rules of [`lease`], applied to the store.
 
 use jiff::Timestamp;
-use preflight_proto::v1::{Derivation, OpenDerivationRequest, Record, RecordRepeatRequest};
+use preflight_proto::v1::{Derivation, OpenDerivationRequest, Record, Repeat};
 use preflight_store::{RecordKey, Revised};
 use tonic::{Code, Status};
 
@@ -88,14 +88,16 @@ impl Library {
         Ok(if record.holder == claim.holder { record } else { without_work(record) })
     }
 
-    pub(crate) async fn repeat(&self, request: RecordRepeatRequest) -> Result<bool, Status> {
-        let RecordRepeatRequest { derivation, request_digest, bulk_key } = request;
-        let derivation = derivation.filter(|derivation| !derivation.id.is_empty()).ok_or_else(|| lacks("id"))?;
-        let rest = Record { derivation: Some(derivation), request_digest, ..Record::default() };
-        if lease::running(&rest) {
-            return Err(Status::invalid_argument("the derivation has not ended"));
-        }
-        self.store.insert_repeat(rest, bulk_key).await.map_err(failed)
+    pub(crate) async fn repeat(&self, repeats: Vec<Repeat>) -> Result<Vec<bool>, Status> {
+        let ended = |Repeat { derivation, request_digest, bulk_key }| {
+            let derivation = derivation.filter(|derivation| !derivation.id.is_empty()).ok_or_else(|| lacks("id"))?;
+            let rest = Record { derivation: Some(derivation), request_digest, ..Record::default() };
+            if lease::running(&rest) {
+                return Err(Status::invalid_argument("the derivation has not ended"));
+            }
+            Ok((rest, bulk_key))
+        };
+        self.store.insert_repeats(repeats.into_iter().map(ended).collect::<Result<_, _>>()?).await.map_err(failed)
     }
 
     pub(crate) async fn save(&self, derivation: Derivation, claim: Claim) -> Result<Record, Status> {

@@ -89,8 +89,8 @@ impl LibraryService for Library {
         Ok(Response::new(OpenDerivationResponse { record: Some(self.open(request.into_inner()).await?) }))
     }
 
-    async fn record_repeat(&self, request: Request<RecordRepeatRequest>) -> Reply<RecordRepeatResponse> {
-        Ok(Response::new(RecordRepeatResponse { recorded: self.repeat(request.into_inner()).await? }))
+    async fn record_repeats(&self, request: Request<RecordRepeatsRequest>) -> Reply<RecordRepeatsResponse> {
+        Ok(Response::new(RecordRepeatsResponse { recorded: self.repeat(request.into_inner().repeats).await? }))
     }
 
     async fn save_derivation(&self, request: Request<SaveDerivationRequest>) -> Reply<SaveDerivationResponse> {

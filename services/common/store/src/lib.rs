@@ -60,9 +60,9 @@ pub trait Store: Send + Sync + 'static {
 
     /// Stores a record, unless one has its id or its request id. Returns the one that is stored.
     async fn insert_record(&self, record: Record) -> Result<Revised>;
-    /// Stores a record that lacks its [bulk](preflight_proto::bulk), if that is stored and no record has its id or its
-    /// request id. Says whether it did.
-    async fn insert_repeat(&self, rest: Record, bulk_key: Vec<u8>) -> Result<bool>;
+    /// Stores each record, which lacks its [bulk](preflight_proto::bulk), if that is stored under the key beside it and no
+    /// record has its id or its request id. Says of each whether it did.
+    async fn insert_repeats(&self, repeats: Vec<(Record, Vec<u8>)>) -> Result<Vec<bool>>;
     /// One record, whole.
     async fn record(&self, key: RecordKey) -> Result<Option<Revised>>;
     /// Replaces a record, if it is still at the revision that was read, and says whether it was.

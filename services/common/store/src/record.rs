@@ -88,6 +88,12 @@ impl Row {
             bulk,
         }
     }
+
+    /// The rows of records that come with the key of their bulk in place of it.
+    pub(crate) fn of_repeats(repeats: Vec<(Record, Vec<u8>)>, retention: Retention, now: Timestamp) -> Vec<Self> {
+        let row = |(mut rest, hash)| Self { hash, bulk: Vec::new(), ..Self::new(&mut rest, retention, now) };
+        repeats.into_iter().map(row).collect()
+    }
 }
 
 /// Puts the two parts of a [`Row`] together again.

@@ -18,6 +18,7 @@ use preflight_model::{Agent, Budget, Event, Limits, Observer, Spent, Stop};
 use preflight_prompts::Facts;
 use preflight_proto::v1::{self, Derivation, Level, Phase, Progress, State};
 use preflight_rpc::{convert, ending};
+use prost::Message;
 use tokio::sync::{OwnedMutexGuard, watch};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
@@ -26,7 +27,6 @@ use self::handoff::{Handoff, passed};
 use crate::{
     Generator,
     learned::{self, Unknown, needs_recipe},
-    plan::digest,
     tenure::Tenure,
 };
 
@@ -89,7 +89,7 @@ impl Generator {
     /// Identical requests ask the agent one at a time, so that all but the first find what it learned. Below the
     /// hardware level nothing is learned, so there is nothing to wait for.
     async fn turn(&self, request: &v1::CheckRequest) -> Option<OwnedMutexGuard<()>> {
-        if request.level() == Level::Hardware { Some(self.turns.enter(&digest(request)).await) } else { None }
+        if request.level() == Level::Hardware { Some(self.turns.enter(&request.encode_to_vec()).await) } else { None }
     }
 
     /// Takes what the rules or a learned recipe came to, and asks the agent if a better recipe could change that.

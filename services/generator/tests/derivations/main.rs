@@ -32,7 +32,7 @@ async fn one_request_id_makes_one_check_across_generators_and_restarts() {
 }
 
 #[tokio::test]
-async fn identical_requests_at_once_are_each_recorded_whole_with_one_call() {
+async fn identical_requests_at_once_are_each_recorded_whole_and_share_their_calls() {
     let rig = Rig::new();
     let generator = rig.generator(LONG_LEASE);
     let ask = |number: usize| {
@@ -41,7 +41,7 @@ async fn identical_requests_at_once_are_each_recorded_whole_with_one_call() {
     let first = ask(0).await.unwrap();
     *rig.library_calls.lock().unwrap() = 0;
     let answers = try_join_all((1..=20).map(ask)).await.unwrap();
-    assert_eq!(*rig.library_calls.lock().unwrap(), 20);
+    std::assert_matches!(*rig.library_calls.lock().unwrap(), 1..=10);
     assert_eq!(try_join_all((1..=20).map(ask)).await.unwrap(), answers);
 
     let load = async |id: &str| {

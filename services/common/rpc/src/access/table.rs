@@ -98,7 +98,7 @@ pub(super) fn rule(path: &str) -> Option<(&'static [Role], Option<Right>)> {
         "LibraryService/ListShapes" => (&[Generator, Checker], may("list", "preflights")),
 
         "LibraryService/OpenDerivation" => (&[Generator], None),
-        "LibraryService/RecordRepeat" => (&[Generator], None),
+        "LibraryService/RecordRepeats" => (&[Generator], None),
         "LibraryService/SaveDerivation" => (&[Generator], None),
         "LibraryService/LoadDerivation" => (&[Generator], None),
         "LibraryService/ScanDerivations" => (&[Generator], None),

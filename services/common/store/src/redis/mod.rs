@@ -26,6 +26,9 @@ use crate::{
     slot_end,
 };
 
+/// Lua passes a function only a few thousand arguments.
+const RECORDS_A_CALL: usize = 64;
+
 /// A revision or a position, a thing's bytes, and its bulk.
 type Whole = (i64, Vec<u8>, Vec<u8>);
 /// Positions, and bytes.
@@ -168,10 +171,12 @@ impl Store for Redis {
         Ok(Revised { record, revision: 0 })
     }
 
-    async fn insert_repeat(&self, mut rest: Record, hash: Vec<u8>) -> Result<bool> {
-        let row = Row { hash, ..Row::new(&mut rest, self.retention, self.now().await?) };
-        let answer: Answer = self.link.send_abreast(writes::record(None, &row, false, self.retention)).await?;
-        Ok(answer == Answer::Written)
+    async fn insert_repeats(&self, repeats: Vec<(Record, Vec<u8>)>) -> Result<Vec<bool>> {
+        let mut answers = Vec::new();
+        for rows in Row::of_repeats(repeats, self.retention, self.now().await?).chunks(RECORDS_A_CALL) {
+            answers.extend(self.link.send_abreast::<Vec<Answer>>(writes::repeats(rows, self.retention)).await?);
+        }
+        Ok(answers.into_iter().map(|answer| answer == Answer::Written).collect())
     }
 
     async fn record(&self, key: RecordKey) -> Result<Option<Revised>> {

@@ -1,8 +1,8 @@
-//! The calls that write one thing, and what they answer.
+//! The calls that write, and what they answer.
 
 use preflight_proto::v1::{Entry, Event, LearnedRecipe, Note};
 use prost::Message;
-use redis::{Cmd, FromRedisValue, ParsingError, Value};
+use redis::{Cmd, FromRedisValue, ParsingError, ToRedisArgs, Value};
 
 use super::link::call;
 use crate::{
@@ -47,11 +47,21 @@ pub(super) fn entry(read: i64, entry: &Entry) -> Cmd {
 
 /// `read` is the revision that it replaces, if any.
 pub(super) fn record(read: Option<i64>, row: &Row, with_bulk: bool, retention: Retention) -> Cmd {
+    call("put_record", record_arguments(read, row, with_bulk, retention))
+}
+
+/// New records with no bulk, in one run of the script and so with one wait for the disk.
+pub(super) fn repeats(rows: &[Row], retention: Retention) -> Cmd {
+    let records = Vec::from_iter(rows.iter().map(|row| record_arguments(None, row, false, retention)));
+    call("put_records", (rows.len(), records))
+}
+
+fn record_arguments(read: Option<i64>, row: &Row, with_bulk: bool, retention: Retention) -> impl ToRedisArgs {
     let or_empty = |number: Option<i64>| number.map_or_default(|number| number.to_string());
     let identity = (or_empty(read), &row.id, row.request_id.as_deref().unwrap_or_default(), row.created);
     let bulk: &[u8] = if with_bulk { &row.bulk } else { &[] };
     let content = (row.standing as i64, row.until, &row.summary, &row.rest, &row.hash, bulk);
-    call("put_record", (identity, content, retention.derivations, or_empty(row.drops_until), DROPPED_AT_ONCE))
+    (identity, content, retention.derivations, or_empty(row.drops_until), DROPPED_AT_ONCE)
 }
 
 pub(super) fn recipe(read: Option<&LearnedRecipe>, new: &LearnedRecipe) -> Cmd {

@@ -95,11 +95,9 @@ impl Store for Sqlite {
         Ok(rival.unwrap_or(Revised { record, revision: 0 }))
     }
 
-    async fn insert_repeat(&self, mut rest: Record, hash: Vec<u8>) -> Result<bool> {
-        let row = Row { hash, ..self.row(&mut rest) };
-        self.0
-            .write(History, move |database| Ok(database.has_bulk(&row)? && database.insert_record(&row)?.is_none()))
-            .await
+    async fn insert_repeats(&self, repeats: Vec<(Record, Vec<u8>)>) -> Result<Vec<bool>> {
+        let rows = Row::of_repeats(repeats, self.0.options.retention, Timestamp::now());
+        self.0.write(History, move |database| rows.iter().map(|row| database.insert_repeat(row)).collect()).await
     }
 
     async fn record(&self, key: RecordKey) -> Result<Option<Revised>> {

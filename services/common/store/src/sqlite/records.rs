@@ -27,6 +27,10 @@ impl Database {
         Ok(None)
     }
 
+    pub(super) fn insert_repeat(&self, row: &Row) -> Result<bool> {
+        Ok(self.has_bulk(row)? && self.insert_record(row)?.is_none())
+    }
+
     pub(super) fn replace_record(&self, row: &Row, revision: i64) -> Result<bool> {
         let sql = "SELECT standing, hash FROM derivations WHERE id = ? AND revision = ?";
         let before = self.connection.prepare_cached(sql)?.query_row(params![row.id, revision], |row| row.try_into());
@@ -41,7 +45,7 @@ impl Database {
         Ok(true)
     }
 
-    pub(super) fn has_bulk(&self, row: &Row) -> Result<bool> {
+    fn has_bulk(&self, row: &Row) -> Result<bool> {
         Ok(self.connection.prepare_cached("SELECT 1 FROM bulks WHERE hash = ?")?.exists([&row.hash])?)
     }
 

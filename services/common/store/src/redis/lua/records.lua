@@ -73,6 +73,16 @@ function calls.put_record(read, id, request, created, standing, until_, summary,
   return 'written'
 end
 
+-- Takes the arguments of `put_record` so many times over.
+function calls.put_records(records, ...)
+  local arguments, answers = { ... }, {}
+  local each = #arguments / records
+  for index = 1, tonumber(records) do
+    answers[index] = calls.put_record(unpack(arguments, (index - 1) * each + 1, index * each))
+  end
+  return answers
+end
+
 function calls.lapsed(standing, by, most)
   local found = redis.call('ZRANGEBYSCORE', key('standing', standing), '-inf', by, 'LIMIT', 0, most)
   for index, position in ipairs(found) do

@@ -66,11 +66,14 @@ pub async fn a_repeat_is_stored_only_with_a_bulk_that_is_there_and_under_new_ids
     let mut large = Record::default();
     bulk::swap(&mut bulky("", ""), &mut large);
     let key = bulk::key(&large.encode_to_vec());
-    let repeat = async |id, request_id| store.insert_repeat(record(id, request_id), key.clone()).await.unwrap();
-    assert!(!repeat("early", "").await);
+    let repeat = |(id, request_id)| (record(id, request_id), key.clone());
+    assert_eq!(store.insert_repeats(vec![repeat(("early", ""))]).await.unwrap(), [false]);
 
     store.insert_record(bulky("a", "for-a")).await.unwrap();
-    assert_eq!([repeat("a", "").await, repeat("b", "for-a").await, repeat("c", "for-c").await], [false, false, true]);
+    // More than one call of Redis's script takes.
+    let repeats = [vec![("a", ""); 70], vec![("b", "for-a"), ("c", "for-c"), ("d", "for-c")]].concat();
+    let stored = store.insert_repeats(repeats.into_iter().map(repeat).collect()).await.unwrap();
+    assert_eq!(stored, [vec![false; 71], vec![true, false]].concat());
     assert_eq!(history(store).await, "ca");
     assert_eq!(whole(store, "c").await, Some(bulky("c", "for-c")));
 }
