@@ -4,7 +4,10 @@ use maud::{Html, html};
 use preflight_proto::v1::{Derivation, Finding, Level, Outcome, State};
 
 use super::{EXCERPT, NAME, SENTENCE, date, left_out, quote, section, time};
-use crate::terminal::{report::blame, words};
+use crate::terminal::{
+    report::{blame, short_of_hardware},
+    words,
+};
 
 const FINDINGS: usize = 20;
 const GAPS: usize = 40;
@@ -26,7 +29,7 @@ pub fn banner(derivation: &Derivation) -> Html {
     let (standing, summary) = match &derivation.verdict {
         Some(verdict) => {
             let level = words::of_enum(verdict.level().as_str_name());
-            (format!("at the {level} level{}", blame(verdict.blame())), &verdict.summary)
+            (format!("at the {level} level{}", blame(derivation, verdict)), &verdict.summary)
         }
         None => (format!("in the {} phase", words::of_enum(progress.phase().as_str_name())), &progress.detail),
     };
@@ -46,7 +49,7 @@ fn next_step(derivation: &Derivation) -> String {
     match (verdict.outcome(), verdict.level()) {
         (Outcome::Pass, Level::Hardware) if verdict.findings.is_empty() => "Submit the job.",
         (Outcome::Pass, Level::Hardware) => "Read the warnings below, and then submit the job.",
-        (Outcome::Pass, _) => "Nothing has run on hardware. To run one slice, name a cluster and use --level hardware.",
+        (Outcome::Pass, level) => return short_of_hardware(level).join(" "),
         _ => remedy.unwrap_or("Mend what the findings name, and derive again."),
     }
     .to_owned()

@@ -124,7 +124,7 @@ fn conclusion(page: &mut Page, derivation: &Derivation, verdict: &Verdict, detai
     };
     let plain = Style::new();
     let level = format!(" at the {} level", words::of_enum(verdict.level().as_str_name()));
-    page.gap().parts([(word, &style.bold()), (level.as_str(), &plain), (blame(verdict.blame()), &plain)]);
+    page.gap().parts([(word, &style.bold()), (level.as_str(), &plain), (blame(derivation, verdict), &plain)]);
     if verdict.findings.first().is_none_or(|first| first.message != verdict.summary) {
         page.text(2, &plain, &verdict.summary);
     }
@@ -146,20 +146,29 @@ fn conclusion(page: &mut Page, derivation: &Derivation, verdict: &Verdict, detai
         verdict.not_covered.iter().fold(&mut *page, |page, gap| page.labelled(2, ("- ", &plain), gap));
     }
     if verdict.level() < Level::Hardware {
-        let next = match verdict.level() {
-            Level::Admitted => " --level hardware runs one slice.",
-            _ => " To run one slice, name a cluster (--context NAME) and leave --level unset.",
-        };
-        page.gap().parts([("Nothing has run on hardware.", &Style::new().yellow().bold()), (next, &plain)]);
+        let [warning, next] = short_of_hardware(verdict.level());
+        page.gap().parts([(warning, &Style::new().yellow().bold()), (" ", &plain), (next, &plain)]);
     }
 }
 
-pub fn blame(blame: Blame) -> &'static str {
-    match blame {
+/// The warning and the next step for a pass at a lower level.
+pub fn short_of_hardware(level: Level) -> [&'static str; 2] {
+    let next = match level {
+        Level::Admitted => "--level hardware runs one slice.",
+        _ => "To run one slice, name a cluster (--context NAME) and leave --level unset.",
+    };
+    ["Nothing has run on hardware.", next]
+}
+
+pub fn blame(derivation: &Derivation, verdict: &Verdict) -> &'static str {
+    match verdict.blame() {
         Blame::Unspecified => "",
         Blame::Workload => ": the workload is at fault",
         Blame::Cluster => ": the cluster is at fault",
         Blame::Capacity => ": capacity was short",
+        Blame::Derivation if derivation.preflight.is_none() && verdict.outcome() == Outcome::Inconclusive => {
+            ": no preflight was made, and the job may be fine"
+        }
         Blame::Derivation => ": the preflight is at fault, and the job may be fine",
     }
 }

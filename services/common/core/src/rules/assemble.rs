@@ -24,7 +24,7 @@ const TTL_SECONDS: u64 = 300;
 /// A RayJob's workers hold their chips until its TTL has passed.
 const RAY_TTL_SECONDS: u64 = 10;
 const ONCE: &str = "a failure is not retried";
-const BOUNDED: &str = "the chips come back even if Preflight dies";
+const BOUNDED: &str = "the run as a whole ends, and is removed, even if Preflight dies";
 
 pub(super) struct Parts<'a> {
     pub frame: Frame,
@@ -109,7 +109,7 @@ fn finish_pod(role: &mut Role, duties: &expectation::Role, everywhere: bool, not
         &path,
         "activeDeadlineSeconds",
         if duties.chips > 0 { POD_DEADLINE } else { WORKLOAD_DEADLINE },
-        BOUNDED,
+        "each pod has a deadline of its own, which holds even if Preflight dies",
     );
     notes.set(
         spec,
