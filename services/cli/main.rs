@@ -21,7 +21,7 @@ mod terminal;
 mod token;
 mod wiring;
 
-use std::process::ExitCode;
+use std::{process::ExitCode, thread};
 
 use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime;
@@ -124,6 +124,9 @@ fn run(Cli { command, globals }: &Cli) -> Result {
     let busy = serving || globals.cluster.given().is_some();
     if !busy {
         heap::keep_for_reuse();
+    }
+    if matches!(command, Command::Derive(_) | Command::Check(_) | Command::Lookup(_)) && globals.server.is_none() {
+        thread::Builder::new().spawn(preflight_core::warm_up).ok();
     }
     let mut builder = if busy { runtime::Builder::new_multi_thread() } else { runtime::Builder::new_current_thread() };
     let runtime = builder.enable_all().build().map_err(Failure::unable)?;

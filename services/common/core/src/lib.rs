@@ -32,6 +32,7 @@ mod template;
 mod tpu;
 mod unfilled;
 pub mod verdict;
+mod warm;
 pub mod yaml;
 
 pub use changes::Change;
@@ -43,3 +44,4 @@ pub use slug::slug;
 pub use source::{Reference, Source, missing_references};
 pub use stop::Refusal;
 pub use template::{Objects, Stamp};
+pub use warm::warm_up;

@@ -41,7 +41,8 @@ static BY_NAME: LazyLock<Regex> = LazyLock::new(|| {
 /// The text with every credential that can be recognised replaced.
 pub fn mask(text: &str) -> Cow<'_, str> {
     static KEPT: LazyLock<String> = LazyLock::new(|| format!("${{lead}}${{user}}${{login}}{REDACTED}${{at}}"));
-    let formed = BY_FORM.replace_all(text, KEPT.as_str());
+    // Looking for groups allocates, and most texts have nothing to find.
+    let formed = if BY_FORM.is_match(text) { BY_FORM.replace_all(text, KEPT.as_str()) } else { text.into() };
     match hide_named(&formed) {
         Some(masked) => Cow::Owned(masked),
         None => formed,

@@ -30,7 +30,7 @@ static IN_COMMAND: LazyLock<Regex> = LazyLock::new(|| {
 pub(crate) fn check(workload: &Value) -> Result<(), Refusal> {
     let mut result = Ok(());
     workload.walk("", &mut |path, value| {
-        let Some(text) = value.as_str().filter(|_| result.is_ok()) else { return };
+        let Some(text) = value.as_str().filter(|text| result.is_ok() && may_be_unfilled(text)) else { return };
         if [".command[", ".args[", ".entrypoint"].iter().any(|field| path.contains(field)) {
             let live = text.lines().filter(|line| !line.trim_start().starts_with('#'));
             // A model's special tokens look like placeholders.
@@ -46,7 +46,11 @@ pub(crate) fn check(workload: &Value) -> Result<(), Refusal> {
 
 /// Refuses a placeholder in a field that nothing expands.
 pub(crate) fn check_field(path: &str, text: &str) -> Result<(), Refusal> {
-    if text.contains(['$', '<', '{']) || text.contains("PLACEHOLDER") { Err(refusal(path, text)) } else { Ok(()) }
+    if may_be_unfilled(text) { Err(refusal(path, text)) } else { Ok(()) }
+}
+
+fn may_be_unfilled(text: &str) -> bool {
+    memchr::memchr3(b'$', b'<', b'{', text.as_bytes()).is_some() || text.contains("PLACEHOLDER")
 }
 
 fn refusal(path: &str, placeholder: &str) -> Refusal {

@@ -89,7 +89,9 @@ impl<'a> Editor<'a> {
                 Root::File(index) => apply(&mut process.files[index].1, splices)?,
                 Root::Variable(index) => {
                     if let EnvValue::Literal(text) = &mut process.env[index].1 {
-                        apply(text, splices)?;
+                        let mut edited = text.to_string();
+                        apply(&mut edited, splices)?;
+                        *text = edited.into();
                     }
                 }
             }

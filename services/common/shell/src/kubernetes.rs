@@ -1,6 +1,6 @@
 //! A container's process, and the `$(VAR)` expansion that the kubelet does before any shell runs.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use crate::{
     Error, UNKNOWN,
@@ -20,13 +20,13 @@ pub struct Process {
     pub directory: String,
 }
 
-/// The value of an environment variable.
+/// The value of an environment variable. These can be most of a manifest, so traces and edits share them.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum EnvValue {
     /// Written in the container, where it can be edited and `$(VAR)` is expanded.
-    Literal(String),
+    Literal(Arc<str>),
     /// Known, but written elsewhere.
-    Fixed(String),
+    Fixed(Arc<str>),
     /// Known only at run time.
     Unknown,
 }
@@ -34,6 +34,9 @@ pub enum EnvValue {
 /// Expands `$(NAME)` where the name is defined, and turns `$$` into `$`. All else is left for the shell.
 pub(crate) fn expand(texts: &mut Texts, root: TextId, env: &HashMap<String, Option<TextId>>) -> Result<TextId, Error> {
     let source = texts.get(root);
+    if !source.contains('$') {
+        return texts.unchanged(root, Quoting::Kubernetes);
+    }
     let last_close = source.rfind(')').unwrap_or(0);
     let mut builder = Builder::default();
     let (mut copied, mut at) = (0, 0);

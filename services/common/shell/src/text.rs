@@ -1,6 +1,6 @@
 //! Text that remembers where each of its parts was written.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use crate::Error;
 
@@ -122,7 +122,7 @@ pub(crate) struct Splice {
 /// Every text of one trace.
 #[derive(Debug, Default)]
 pub(crate) struct Texts {
-    texts: Vec<(String, Origin)>,
+    texts: Vec<(Arc<str>, Origin)>,
     bytes: usize,
 }
 
@@ -131,17 +131,24 @@ impl Texts {
         &self.texts[id.0].0
     }
 
-    pub fn root(&mut self, root: Root, value: &str) -> Result<TextId, Error> {
-        self.add(value.to_owned(), Origin::Root(root))
+    pub fn root(&mut self, root: Root, value: impl Into<Arc<str>>) -> Result<TextId, Error> {
+        self.add(value.into(), Origin::Root(root))
     }
 
     pub fn derived(&mut self, parent: TextId, builder: Builder) -> Result<TextId, Error> {
-        self.add(builder.value, Origin::Derived(parent, builder.runs))
+        self.add(builder.value.into(), Origin::Derived(parent, builder.runs))
+    }
+
+    /// A text that comes through a layer as it is.
+    pub fn unchanged(&mut self, parent: TextId, quoting: Quoting) -> Result<TextId, Error> {
+        let value = Arc::clone(&self.texts[parent.0].0);
+        let run = Run { value: 0..value.len(), source: 0..value.len(), quoting, kind: RunKind::Copied };
+        self.add(value, Origin::Derived(parent, Vec::from_iter((!run.value.is_empty()).then_some(run))))
     }
 
     /// A text that can be read but not edited.
     pub fn detached(&mut self, value: &str) -> Result<TextId, Error> {
-        self.add(value.to_owned(), Origin::Detached)
+        self.add(value.into(), Origin::Detached)
     }
 
     pub fn slice(&mut self, parent: TextId, range: Range<usize>) -> Result<TextId, Error> {
@@ -160,8 +167,8 @@ impl Texts {
         self.derived(nowhere, builder)
     }
 
-    fn add(&mut self, value: String, origin: Origin) -> Result<TextId, Error> {
-        self.bytes += value.len() + size_of::<(String, Origin)>();
+    fn add(&mut self, value: Arc<str>, origin: Origin) -> Result<TextId, Error> {
+        self.bytes += value.len() + size_of::<(Arc<str>, Origin)>();
         check_size(self.bytes)?;
         self.texts.push((value, origin));
         Ok(TextId(self.texts.len() - 1))

@@ -41,9 +41,9 @@ impl Started {
             let mapped = &variable.at("valueFrom")["configMapKeyRef"];
             let supplied = pod::referenced_key(variable).and_then(|key| role.supplied.get(key)?.production.as_deref());
             let value = match data(mapped)[mapped["key"].text()].as_str().or(supplied) {
-                Some(known) => EnvValue::Fixed(known.to_owned()),
+                Some(known) => EnvValue::Fixed(known.into()),
                 None if variable.at("valueFrom").is_object() => EnvValue::Unknown,
-                None => EnvValue::Literal(variable.at("value").text().to_owned()),
+                None => EnvValue::Literal(variable.at("value").text().into()),
             };
             env.push((variable.at("name").text().to_owned(), value));
         }
@@ -73,9 +73,9 @@ impl Started {
     pub fn write_back(&self, edited: &Process, container: &mut Value, files: &mut EditedFiles) -> Result<(), Stop> {
         for (variable, (_, value)) in container.items_under("env").iter_mut().zip(&edited.env[self.first_own..]) {
             if let EnvValue::Literal(text) = value
-                && variable.at("value").text() != text
+                && variable.at("value").text() != &**text
             {
-                *variable.slot("value") = text.as_str().into();
+                *variable.slot("value") = Value::from(&**text);
             }
         }
         let changed =

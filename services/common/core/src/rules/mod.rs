@@ -15,7 +15,9 @@ mod volumes;
 use std::{collections::BTreeMap, sync::Arc};
 
 use self::cast::Mode;
-pub(crate) use self::{assemble::MAX_GRACE_SECONDS, volumes::is_allowed as is_allowed_volume};
+pub(crate) use self::{
+    assemble::MAX_GRACE_SECONDS, rendezvous::MEETING_PLACE, volumes::is_allowed as is_allowed_volume,
+};
 use crate::{
     Objects, Refusal, Source,
     changes::Notes,

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::config_maps::Copy;
 use crate::{json::Json, kinds::Role, pod, stop::Stop, template::NAME};
 
-static MEETING_PLACE: LazyLock<Regex> = LazyLock::new(|| {
+pub(crate) static MEETING_PLACE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(
         r#"(?i-u:rdzv[-_]endpoint|master[-_]addr|main_process_ip|coordinator[-_](?:address|ip))[= ]["']?([A-Za-z0-9_][A-Za-z0-9_.-]*)(?:$|[:"' \n;])"#,
     )

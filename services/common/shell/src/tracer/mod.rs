@@ -28,7 +28,7 @@ impl Trace {
         for (index, (name, value)) in process.env.iter().enumerate() {
             let value = match value {
                 EnvValue::Literal(text) => {
-                    let root = texts.root(Root::Variable(index), text)?;
+                    let root = texts.root(Root::Variable(index), text.clone())?;
                     Some(kubernetes::expand(texts, root, &environment)?)
                 }
                 EnvValue::Fixed(text) => Some(texts.detached(text)?),
@@ -39,11 +39,11 @@ impl Trace {
             environment.insert(name.clone(), value);
         }
         for (index, (path, text)) in process.files.iter().enumerate() {
-            tracer.files.insert(path.clone(), Some(texts.root(Root::File(index), text)?));
+            tracer.files.insert(path.clone(), Some(texts.root(Root::File(index), text.as_str())?));
         }
         let mut words = Vec::new();
         for (index, argument) in process.argv.iter().enumerate() {
-            let root = texts.root(Root::Argument(index), argument)?;
+            let root = texts.root(Root::Argument(index), argument.as_str())?;
             let id = kubernetes::expand(texts, root, &environment)?;
             words.push(Field { value: texts.get(id).to_owned(), site: Some(Site::Item(index)), text: Some(id) });
         }
