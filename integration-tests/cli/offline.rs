@@ -58,7 +58,7 @@ fn check_passes_our_own_yaml_and_prints_none_that_fails() {
 fn an_unknown_program_is_inconclusive_and_gets_a_recipe_to_fill_in() {
     let unknown = JOBSET.replace("-m MaxText.train MaxText/configs/base.yml", "our_trainer.py");
     let shown = Preflight::new().run_with_input(&["derive", "-"], unknown).exits(3);
-    assert_says(&shown.stdout, &["INCONCLUSIVE", "NEEDS_RECIPE", "--recipe", "our_trainer"]);
+    assert_says(&shown.stdout, &["INCONCLUSIVE", "no preflight was made", "NEEDS_RECIPE", "--recipe", "our_trainer"]);
 }
 
 #[test]

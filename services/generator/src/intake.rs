@@ -60,13 +60,13 @@ impl Generator {
         let request_id = plan::normalize(&mut request)?;
         let question = request.encode_to_vec();
         let key = Some(request_id.clone()).filter(|id| !id.is_empty()).map(Key::RequestId);
-        // Only a request with an id can be repeated, and so need be told from another.
-        let request_digest = key.as_ref().map_or_default(|_| hex::encode(Sha256::digest(&question)));
-        let create_time = Some(convert::now());
+        let (create_time, digest) = (Some(convert::now()), || hex::encode(Sha256::digest(&question)));
         let prospect = match self.prospects.answer(&question, self.prospect(request)).await {
             Ok(prospect) => prospect,
-            Err(status) => return self.answer_from_history(key, &request_digest, status).await,
+            Err(status) => return self.answer_from_history(key, &digest(), status).await,
         };
+        // Only a request with an id can be repeated, and so need be told from another.
+        let request_digest = key.as_ref().map_or_default(|_| prospect.request_digest.get_or_init(digest).clone());
         let (plan, id, traceparent) = (&prospect.plan, Uuid::now_v7().to_string(), trace::traceparent());
         let fresh = || Derivation {
             id: id.clone(),

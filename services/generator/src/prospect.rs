@@ -24,6 +24,8 @@ const RECALL_LIMIT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Prospect {
     pub plan: Plan,
+    /// The hash of its request, once one with an id has come.
+    pub request_digest: OnceLock<String>,
     /// The checker's result, if it has one at once.
     recalled: Option<CheckResult>,
     has_answered: AtomicBool,
@@ -40,7 +42,13 @@ impl Generator {
             let answer = tokio::time::timeout(RECALL_LIMIT, checker.recall(RecallRequest { check })).await;
             recalled = answer.ok().and_then(|answer| answer.ok()?.into_inner().result);
         }
-        Ok(Arc::new(Prospect { plan, recalled, has_answered: false.into(), bulk_key: OnceLock::new() }))
+        Ok(Arc::new(Prospect {
+            plan,
+            request_digest: OnceLock::new(),
+            recalled,
+            has_answered: false.into(),
+            bulk_key: OnceLock::new(),
+        }))
     }
 
     /// The derivation ended, if that takes neither the cluster nor a model.
