@@ -10,7 +10,7 @@ use crate::json::Json;
 /// What stands in for a credential.
 pub const REDACTED: &str = "REDACTED";
 
-/// Credentials that are known by their form, or by what leads up to them. The group `lead` stays.
+/// Credentials that are known by their form, or by what leads up to them. The named groups stay.
 static BY_FORM: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(
         r"(?x)
@@ -18,9 +18,12 @@ static BY_FORM: LazyLock<Regex> = LazyLock::new(|| {
             | gh[pousr]_[A-Za-z0-9]{20} | (?:github_pat_|glpat-|wandb_v1_|nvapi-|xox[abprs]-|sk-)[A-Za-z0-9_-]{20}
             | eyJ[A-Za-z0-9_-]+\.eyJ[A-Za-z0-9_-]+\. ) [A-Za-z0-9_-]*
         | -----BEGIN\ [A-Z\ ]*PRIVATE\ KEY----- [A-Za-z0-9+/=\\\ \r\n]* (?:-----END\ [A-Z\ ]*PRIVATE\ KEY-----)?
-        | (?<lead> Bearer\ | Authorization:\ (?:Basic|token)\ | wandb\ login\ (?:--relogin\ )? | hooks\.slack\.com/services/
+        | (?<lead> Bearer\ | Authorization:\ (?:Basic|token)\ | hooks\.slack\.com/services/
+            | wandb\ login\ (?:--(?:relogin|verify|cloud|host[=\ ][!-~]+)\ )*
             | AccountKey= | SharedAccessKey=
             | [?&](?:sig|key|X-Amz-Signature|X-Goog-Signature)= ) [A-Za-z0-9][A-Za-z0-9._~+/=%-]{7,}
+        | (?<key> (?:secret_access_key|session_token)\ ['\x22]? ) [A-Za-z0-9+/=]{20,}
+        | (?<web> https?:// ) [A-Za-z0-9]{32,} (?<before> @ )
         | (?<user> ://[A-Za-z0-9._%-]*: ) [A-Za-z0-9._~%+=!*-]+ (?<at> @ )
         | (?<login> curl\ [^\n;|]*?(?:-u|--user)\ ['\x22]?[A-Za-z0-9._@-]+: ) [A-Za-z0-9._~%+=!*@\#-]+",
     )
@@ -40,7 +43,8 @@ static BY_NAME: LazyLock<Regex> = LazyLock::new(|| {
 
 /// The text with every credential that can be recognised replaced.
 pub fn mask(text: &str) -> Cow<'_, str> {
-    static KEPT: LazyLock<String> = LazyLock::new(|| format!("${{lead}}${{user}}${{login}}{REDACTED}${{at}}"));
+    static KEPT: LazyLock<String> =
+        LazyLock::new(|| format!("${{lead}}${{key}}${{web}}${{user}}${{login}}{REDACTED}${{before}}${{at}}"));
     // Looking for groups allocates, and most texts have nothing to find.
     let formed = if BY_FORM.is_match(text) { BY_FORM.replace_all(text, KEPT.as_str()) } else { text.into() };
     match hide_named(&formed) {
@@ -154,6 +158,12 @@ mod tests {
             (format!("-H 'Authorization: Bearer {body}'"), "-H 'Authorization: Bearer REDACTED'"),
             (format!("git clone https://me:{body}@example.com/r"), "git clone https://me:REDACTED@example.com/r"),
             (format!("wandb login {body} && x"), "wandb login REDACTED && x"),
+            (format!("wandb login --host https://w.example {body}"), "wandb login --host https://w.example REDACTED"),
+            (
+                format!("aws configure set aws_secret_access_key /{body}"),
+                "aws configure set aws_secret_access_key REDACTED",
+            ),
+            (format!("git clone https://{body}{body}@example.com/r"), "git clone https://REDACTED@example.com/r"),
             ("export NGC_TOKEN=abc; x".into(), "export NGC_TOKEN=REDACTED; x"),
             ("hf_access_token='a b' steps=1".into(), "hf_access_token='REDACTED' steps=1"),
             ("--hub-token abc --key x".into(), "--hub-token REDACTED --key x"),

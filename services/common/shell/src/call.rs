@@ -150,6 +150,7 @@ pub struct Assignment {
     /// The index of the first call that can see it.
     pub before: usize,
     pub(crate) site: Option<Site>,
+    pub(crate) text: Option<TextId>,
 }
 
 /// Where something is written.

@@ -10,6 +10,7 @@ mod editor;
 mod expand;
 mod kubernetes;
 mod limits;
+mod lineage;
 mod syntax;
 mod text;
 mod tracer;

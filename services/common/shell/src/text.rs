@@ -7,7 +7,7 @@ use crate::Error;
 /// The most text that one trace may build. `A=$A$A`, repeated, would otherwise fill the memory.
 const MAX_TOTAL_BYTES: usize = 32 << 20;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct TextId(usize);
 
 /// A string of the [`Process`](crate::Process) itself.
@@ -172,6 +172,19 @@ impl Texts {
         check_size(self.bytes)?;
         self.texts.push((value, origin));
         Ok(TextId(self.texts.len() - 1))
+    }
+
+    /// The runs over a part of a text, each with the parent. They are cut to that part, and `value` counts from the
+    /// run's own start.
+    pub fn runs_over(&self, id: TextId, range: Range<usize>) -> Vec<(TextId, Run)> {
+        let Origin::Derived(parent, runs) = &self.texts[id.0].1 else { return Vec::new() };
+        let cut = |run: &Run| {
+            let (start, end) = (range.start.max(run.value.start), range.end.min(run.value.end));
+            let source = run.locate(start).unwrap_or(run.source.start)..run.locate(end).unwrap_or(run.source.end);
+            (*parent, Run { value: start - run.value.start..end - run.value.start, source, ..*run })
+        };
+        let later = &runs[runs.partition_point(|run| run.value.end <= range.start)..];
+        later.iter().take_while(|run| run.value.start < range.end).map(cut).collect()
     }
 
     /// The edit of a root that brings about an edit of `id`, if there is one.

@@ -1,6 +1,7 @@
 //! The rules for one container's command: find the trainer, shrink it, and put it under the launcher.
 
 mod entry;
+mod meeting;
 mod misfit;
 mod process;
 mod purpose;
@@ -8,6 +9,7 @@ mod rewrite;
 pub(crate) mod settings;
 mod shrink;
 mod sighting;
+mod sizing;
 mod starter;
 mod survey;
 mod tidy;
@@ -18,7 +20,13 @@ use std::{collections::BTreeMap, sync::Arc};
 use preflight_shell::{Error, Process, Trace};
 use serde_json::Value;
 
-pub(crate) use self::{process::EditedFiles, shrink::Overrides, sighting::Sighting, tidy::Emptied};
+pub(crate) use self::{
+    meeting::{MEETING_PLACE, meeting_places},
+    process::EditedFiles,
+    shrink::Overrides,
+    sighting::Sighting,
+    tidy::Emptied,
+};
 use self::{
     process::{Started, set_command},
     purpose::Purpose,
@@ -63,6 +71,8 @@ pub(crate) struct Shrunk {
     pub kept: BTreeMap<String, String>,
     /// How many commands there are in all.
     pub commands: usize,
+    /// The hosts at which it is told to meet its peers, under production's names.
+    pub meets_at: Vec<String>,
 }
 
 fn stop_for(path: &str, error: &Error) -> Stop {
@@ -99,6 +109,7 @@ pub(crate) fn train(
     check_circumstances(&trainer, &trace)?;
 
     let (mut rewrite, mut words) = (Rewrite::new(&trace, notes, &place.path), Words::of(trainer.call));
+    rewrite.changed = process::relabelled(container, place.role);
     let mut emptied = place.emptied.clone();
     tidy::prepare(&survey, trainer.index, &mut emptied, &mut rewrite)?;
     // What is appended keeps its order, and a program on standard input has no word for the launcher to go before.
@@ -130,7 +141,15 @@ pub(crate) fn train(
         (repeats_call(variable["value"].text()) && !variable.mentions(LAUNCHER))
             .then_some("it is a second copy of the production command")
     });
-    Ok(Shrunk { recipe, program, per_device, overrides, kept, commands: trace.calls.len() })
+    Ok(Shrunk {
+        recipe,
+        program,
+        per_device,
+        overrides,
+        kept,
+        commands: trace.calls.len(),
+        meets_at: meeting::of(&trainer, &trace),
+    })
 }
 
 /// With no `command`, the image's entry point gets `args`. Where those are a whole command, it can only be one that runs them.

@@ -90,6 +90,15 @@ impl Started {
     }
 }
 
+/// The variables that read a number of replicas, where the preflight has fewer.
+pub(crate) fn relabelled(container: &Value, role: &Role) -> Vec<String> {
+    let differs = |variable: &&Value| {
+        let label = pod::referenced_key(variable).and_then(|key| role.supplied.get(key));
+        label.is_some_and(|label| label.production.as_ref().is_some_and(|count| *count != role.groups.to_string()))
+    };
+    container["env"].items().iter().filter(differs).map(|variable| variable["name"].text().to_owned()).collect()
+}
+
 fn mounted_at(key: &str, map: &Value, mount: &Value) -> Option<String> {
     let name = match map["items"].items() {
         [] => key,

@@ -152,10 +152,16 @@ fn only_fetches(call: &Call) -> bool {
 fn remote(call: &Call, operands: &[&str]) -> Option<Purpose> {
     let says = |verbs: &[&str]| operands.iter().take(3).any(|word| verbs.contains(word));
     let is_remote = |word: &str| BUCKET.is_match(word) || word.contains(':');
-    let copy = |verb: usize| {
-        let (to, from) = operands[verb..].split_last()?;
-        let local = !from.iter().any(|word| is_remote(word) || word.starts_with(UNKNOWN) || word.starts_with(ANYTHING));
-        (is_remote(to) || local).then_some(Purpose::Upload)
+    let uploads = |paths: &[&str]| {
+        let may_be_remote = |word: &&str| is_remote(word) || word.starts_with(UNKNOWN) || word.starts_with(ANYTHING);
+        paths.split_last().is_some_and(|(to, from)| is_remote(to) || !from.iter().any(may_be_remote))
+    };
+    // What follows an option at the end may be its value, and not the destination. Both readings must be uploads.
+    let copy = |paths: &[&str]| {
+        let words = Vec::from_iter(call.arguments());
+        let led = words.windows(2).rev().filter(|pair| !pair[1].starts_with('-')).map(|pair| pair[0].starts_with('-'));
+        let values = led.take_while(|is_led| *is_led).count().min(paths.len().saturating_sub(2));
+        if uploads(paths) && uploads(&paths[..paths.len() - values]) { Purpose::Upload } else { Purpose::Download }
     };
     Some(match call.name() {
         "find" | "xargs" if call.words.iter().any(|word| CLOUD_TOOLS.contains(&word.basename())) => Purpose::Download,
@@ -163,7 +169,9 @@ fn remote(call: &Call, operands: &[&str]) -> Option<Purpose> {
             let copies = operands.iter().position(|word| matches!(*word, "cp" | "mv" | "rsync" | "sync" | "copy"));
             match copies {
                 _ if call.name() == "mount-s3" || says(&["mount"]) => Purpose::Mount,
-                Some(verb) => copy(verb + 1).unwrap_or(Purpose::Download),
+                Some(verb) => copy(&operands[verb + 1..]),
+                // This sign-in also chooses where packages come from.
+                None if says(&["codeartifact"]) => Purpose::Download,
                 None if !call.captured && says(&["rm", "mb", "auth", "config", "configure", "login"]) => {
                     Purpose::Upload
                 }
@@ -174,6 +182,7 @@ fn remote(call: &Call, operands: &[&str]) -> Option<Purpose> {
         "scp" | "rsync" if operands.iter().any(|word| is_remote(word)) => Purpose::Download,
         "rsync" => Purpose::Tool { reads: true },
         "huggingface-cli" | "hf" if says(&["download"]) => Purpose::Fetch,
+        "wandb" | "mlflow" if says(&["download", "get", "pull", "restore"]) => Purpose::Download,
         "huggingface-cli" | "hf" | "wandb" | "mlflow" => Purpose::Upload,
         "git" if says(&["push"]) => Purpose::Upload,
         "curl" | "wget" if !only_fetches(call) => Purpose::Upload,

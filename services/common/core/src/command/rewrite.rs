@@ -21,11 +21,13 @@ pub(crate) struct Rewrite<'a> {
     pub path: &'a str,
     editor: Editor<'a>,
     pub env: Vec<Variable>,
+    /// The variables that will not have production's values.
+    pub changed: Vec<String>,
 }
 
 impl<'a> Rewrite<'a> {
     pub fn new(trace: &'a Trace, notes: &'a mut Notes, path: &'a str) -> Self {
-        Self { trace, notes, path, editor: Editor::new(trace), env: Vec::new() }
+        Self { trace, notes, path, editor: Editor::new(trace), env: Vec::new(), changed: Vec::new() }
     }
 
     /// Makes an edit, and notes that `from` became `to`.
@@ -47,6 +49,9 @@ impl<'a> Rewrite<'a> {
     /// Gives a variable a value, or removes it, wherever the scripts set it. The container's own setting follows.
     pub fn set_variable(&mut self, name: &str, value: Option<&str>, add: bool, reason: &str) -> Result<(), Stop> {
         let trace = self.trace;
+        if trace.variable(name, usize::MAX).as_deref() != value {
+            self.changed.push(name.to_owned());
+        }
         for assignment in
             trace.assignments.iter().filter(|assigned| assigned.name == name && Some(&*assigned.value) != value)
         {

@@ -2,7 +2,20 @@
 
 use std::{collections::HashMap, ops::Range};
 
-use crate::recipe::{Style, plain_key};
+use crate::{
+    glob,
+    recipe::{Style, plain_key},
+};
+
+/// Files that a program may take as an operand, after its options.
+const CONFIGURATIONS: &[&str] = &["*.yaml", "*.yml", "*.toml", "*.gin", "*.py"];
+
+/// Whether a word sets something by itself, as `model.width=8` and `optimizer:adam` do.
+pub(crate) fn is_override(word: &str) -> bool {
+    word.trim_start_matches(['+', '~']).split_once(['=', ':']).is_some_and(|(key, value)| {
+        key.starts_with(char::is_alphabetic) && !key.contains(['/', ' ']) && !value.starts_with("//")
+    })
+}
 
 /// One key with its values.
 #[derive(Debug)]
@@ -39,7 +52,6 @@ impl Setting {
 #[derive(Debug, Default)]
 pub(crate) struct Settings {
     pub all: Vec<Setting>,
-
     last: HashMap<String, usize>,
 }
 
@@ -54,7 +66,10 @@ impl Settings {
                     (key, value.to_owned(), 1, true)
                 }
                 None if is_option(word) && style == Style::Options => {
-                    let values = arguments[at + 1..].iter().take_while(|word| !is_option(word)).count();
+                    let is_value = |(index, word): &(usize, &&str)| {
+                        !is_option(word) && (*index == 0 || !is_override(word) && !glob::any(CONFIGURATIONS, word))
+                    };
+                    let values = arguments[at + 1..].iter().enumerate().take_while(is_value).count();
                     (word, arguments[at + 1..=at + values].join(" "), 1 + values, false)
                 }
                 _ => ("", word.to_owned(), 1, false),

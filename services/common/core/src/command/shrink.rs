@@ -10,7 +10,8 @@ use super::{
     entry::Program,
     misfit::{self, mends},
     rewrite::{Rewrite, Words},
-    settings::{Setting, Settings},
+    settings::{Setting, Settings, is_override},
+    sizing,
     survey::Trainer,
     tidy::{Emptied, needs_storage},
     vetting,
@@ -109,6 +110,7 @@ pub(crate) fn apply(
                 words.replace(rewrite, range, &strs(&spell(&setting.spelled, setting.joined, value)), &step.reason)?
             }
             None if step.action == Action::Drop => {
+                check_own_value(setting)?;
                 overrides.removed.push(setting.key.clone());
                 words.replace(rewrite, range, &[], &step.reason)?;
             }
@@ -147,6 +149,7 @@ pub(crate) fn apply(
         }
     }
     set_variables(trainer, place, rewrite)?;
+    sizing::check(trainer, &settings, rewrite)?;
 
     overrides.removed = distinct(overrides.removed);
     if recipe.env_prefix.is_none() && !overrides.removed.is_empty() {
@@ -183,6 +186,17 @@ fn argument_steps(
         steps.push(Step::new(&[&setting.key], Action::Drop, "no credential goes into a preflight"));
     }
     steps
+}
+
+/// An option that is dropped may take no value, and what follows it may then size the model.
+fn check_own_value(Setting { spelled, value, words, .. }: &Setting) -> Result<(), Stop> {
+    if words.len() > 1 && is_override(value) {
+        return Err(Stop::declined(
+            format!("`{spelled}` is to be dropped, and it cannot be told whether `{value}` is its value"),
+            "Join the two with `=` if it is, and otherwise move the option.",
+        ));
+    }
+    Ok(())
 }
 
 /// The number of processes in production. Any other count is the job's own mistake, and is left for the run to show.

@@ -15,9 +15,7 @@ mod volumes;
 use std::{collections::BTreeMap, sync::Arc};
 
 use self::cast::Mode;
-pub(crate) use self::{
-    assemble::MAX_GRACE_SECONDS, rendezvous::MEETING_PLACE, volumes::is_allowed as is_allowed_volume,
-};
+pub(crate) use self::{assemble::MAX_GRACE_SECONDS, volumes::is_allowed as is_allowed_volume};
 use crate::{
     Objects, Refusal, Source,
     changes::Notes,
@@ -64,8 +62,9 @@ pub(crate) fn build(
     let job = trainers::Job { source, shape: &shape, mode, choices };
     let trained = trainers::shrink(&job, &mut frame, &mut roles, &emptied, &mut notes)?;
     let mut maps = config_maps::copy(source, &mut roles, &trained.files, &mut notes)?;
-    spelling::rewrite(&mut frame, &mut roles, &mut maps, &renames, source, operator, &mut notes);
-    rendezvous::check(&roles, &maps)?;
+    let addresses = rendezvous::Addresses::of(&trained.shrunk.meets_at, &roles, &maps);
+    spelling::rewrite(&mut frame, &mut roles, &mut maps, &renames, source, operator, &mut notes)?;
+    addresses.check(&roles, &maps)?;
     if mode == Mode::Pathways {
         pathways::one_slice(&mut roles, &shape, operator, &mut notes)?;
     }

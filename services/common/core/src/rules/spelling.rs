@@ -1,6 +1,8 @@
 //! What the source spells out in any of its strings: buckets, its hosts' names, and the labels of its controller.
 
-use regex::Regex;
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
 use serde_json::Value;
 
 use super::config_maps::Copy;
@@ -13,9 +15,13 @@ use crate::{
     mask::REDACTED,
     pod,
     settings::Operator,
+    stop::Stop,
     storage::{BUCKET, BUCKET_STAND_IN},
     template::NAME,
 };
+
+/// Variables that get the preflight's name where they hold the job's, or its Service's.
+pub(super) const NAMING_THE_JOB: [&str; 4] = ["JOBSET_NAME", "*SERVICE_NAME", "*SUBDOMAIN", "HEADLESS_*"];
 
 pub(super) fn rewrite(
     frame: &mut Frame,
@@ -25,7 +31,8 @@ pub(super) fn rewrite(
     source: &Source,
     operator: &Operator,
     notes: &mut Notes,
-) {
+) -> Result<(), Stop> {
+    let mut astray = None;
     let mut hosts: Vec<(&Rename, Option<Regex>)> = renames.iter().map(|rename| (rename, None)).collect();
     let mut respell = |path: &str, value: &mut Value| {
         let Value::String(text) = value else { return };
@@ -41,9 +48,13 @@ pub(super) fn rewrite(
                 *compiled = compiled.take().or_else(|| Regex::new(&rename.pattern).ok());
                 let replacement = rename.replacement.replace(NAMESPACE, &operator.namespace);
                 compiled.iter().for_each(|host| {
+                    astray = astray.take().or_else(|| in_another_namespace(text, host, source));
                     replace(text, host, &replacement, path, "the preflight's hosts have names of their own", notes)
                 });
             }
+        }
+        if text.contains(":?") {
+            let_be_empty(text, path, notes);
         }
         if text.contains(REDACTED) {
             notes.change(path, "a credential", REDACTED, "no credential goes into a preflight");
@@ -61,6 +72,34 @@ pub(super) fn rewrite(
         spec.walk_mut("spec", &mut respell);
     }
     roles.iter_mut().for_each(|role| fill_in(role, source, notes));
+    astray.map_or(Ok(()), Err)
+}
+
+/// Renaming would mend such an address, which in production reaches none of the job's pods.
+fn in_another_namespace(text: &str, host: &Regex, source: &Source) -> Option<Stop> {
+    let own = source.namespace()?;
+    let mut namespaces =
+        host.find_iter(text).filter_map(|found| found.as_str().rsplit_once(".svc")?.0.rsplit('.').next());
+    let other = namespaces.find(|namespace| *namespace != own)?;
+    Some(Stop::declined(
+        format!("it names its hosts as if they were in the namespace {other}, but the job is in {own}"),
+        "Correct the address, or leave its namespace out.",
+    ))
+}
+
+/// `${NAME:?}` would end a script at a credential that is empty now. `${NAME?}` only asks that it be set.
+fn let_be_empty(text: &mut String, path: &str, notes: &mut Notes) {
+    static REQUIRED: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\$\{([A-Za-z0-9_]+):\?").expect("the pattern is valid"));
+    let relaxed = REQUIRED.replace_all(text, |found: &Captures<'_>| {
+        if !notes.removals.contains(&Removal::Credential(found[1].to_owned())) {
+            return found[0].to_owned();
+        }
+        let relaxed = found[0].replace(':', "");
+        notes.change(path, &found[0], relaxed.as_str(), "the credential is empty in a preflight");
+        relaxed
+    });
+    *text = relaxed.into_owned();
 }
 
 fn replace(text: &mut String, pattern: &Regex, replacement: &str, path: &str, reason: &str, notes: &mut Notes) {
@@ -81,7 +120,7 @@ fn fill_in(role: &mut Role, source: &Source, notes: &mut Notes) {
         };
         for variable in container["env"].items().iter().filter(may_change).cloned().collect::<Vec<_>>() {
             let (name, value) = (variable["name"].text(), &variable["value"]);
-            let names_job = crate::glob::any(&["JOBSET_NAME", "*SERVICE_NAME", "*SUBDOMAIN", "HEADLESS_*"], name)
+            let names_job = crate::glob::any(&NAMING_THE_JOB, name)
                 && value.is_string()
                 && (*value == subdomain || value == source.name());
             let (setting, from, reason) =

@@ -95,7 +95,8 @@ pub(super) fn shrink(
         let message = format!("{} has no accelerator, and no rule can tell what part it plays", role.path);
         return Err(Stop::declined(message, "Derive from a manifest that has only the pods that train."));
     }
-    let shrunk = all.swap_remove(0);
+    let mut shrunk = all.swap_remove(0);
+    shrunk.meets_at.extend(all.iter().flat_map(|other| other.meets_at.clone()));
     let essence = |shrunk: &Shrunk| (shrunk.recipe.name.clone(), shrunk.per_device, shrunk.overrides.clone());
     if all.iter().any(|other| essence(other) != essence(&shrunk)) || job.mode == Mode::Pathways && !all.is_empty() {
         return Err(Stop::declined(

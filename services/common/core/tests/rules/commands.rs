@@ -23,6 +23,7 @@ fn uploads_and_idling_go_and_the_trainers_output_gets_through() {
         ("up() { gsutil cp $1 gs://b; }; T; up x", "up() { true; }; T; up x"),
         ("wandb login abcdefgh123; T; curl -d done https://hook", "true; T; true"),
         ("curl -sX PURGE https://a; curl -s https://ping; curl -O https://f; T", "true; true; curl -O https://f; T"),
+        ("aws s3 cp --quiet log s3://b/x --endpoint-url https://s3.example; T", "true; T"),
         ("pip install x &>/dev/null; T", "pip install x; T"),
         ("sleep 5; T || sleep infinity", "sleep 5; T || true"),
         ("T; while true; do sleep 9; done", "T; while true; do break; done"),
@@ -52,6 +53,13 @@ fn what_cannot_be_known_is_declined() {
         ("T $(cat flags)", "only at run time"),
         ("python prepare.py && T", "`prepare.py` runs before"),
         ("gsutil cp gs://b/code.py . && T", "reads production storage"),
+        ("aws s3 sync s3://b/code /app --endpoint-url https://s3.example; T", "reads production storage"),
+        (
+            "aws s3 cp --recursive s3://b/code /app --endpoint-url https://s3.example --quiet; T",
+            "reads production storage",
+        ),
+        ("wandb artifact get team/code:v1; T", "reads production storage"),
+        ("aws codeartifact login --tool pip; pip install x; T", "reads production storage"),
         ("pip install /mnt/x.whl; T", "reads production storage"),
         ("cd /mnt/src; T", "the code of"),
         ("make train && T", "`make` runs before"),
@@ -80,6 +88,55 @@ fn what_follows_an_option_is_its_value_only_if_it_cannot_be_more_options() {
         case(hidden).stops("NEEDS_RECIPE", "only at run time");
     }
     case("--seed $JOB_COMPLETION_INDEX --lr $((1+2)) --name run-$(date +%s) --tensorboard-dir $DIR").made();
+}
+
+#[test]
+fn a_setting_or_a_configuration_file_after_an_options_value_is_not_taken_with_it() {
+    let case = |rest: &str| {
+        Case::of(job_set(&[replicated("w", 1, 1, gpu_pod(&format!("python -m torchtitan.train {rest}")))]))
+    };
+    for (given, expected) in [
+        ("--training.steps 900 optimizer:muon", "--training.steps 1 optimizer:muon"),
+        ("--dump_folder /out +model.width=8 depth=2", "--dump_folder /tmp/preflight/output +model.width=8 depth=2"),
+        ("--checkpoint.folder /ck big.toml", "big.toml"),
+        ("--training.dataset_path 0.5 /a/lang=en 0.5 gs://b --seed 1", "--seed 1"),
+    ] {
+        assert_eq!(case(given).made().launched()[2..].join(" "), expected);
+    }
+    case("--metrics.enable_wandb optimizer:muon").stops("NEEDS_RECIPE", "whether `optimizer:muon` is its value");
+}
+
+#[test]
+fn a_meeting_place_is_followed_through_variables_and_files() {
+    let case = |script: &str| Case::of(job_set(&[replicated("w", 1, 2, gpu_pod(&format!("{script} {MEGATRON}")))]));
+    let at = |before: &str| case(&format!("{before}torchrun --nnodes=2 --nproc_per_node=8 --master_addr=$A"));
+    at("A=other-0.other; ").stops("NEEDS_RECIPE", "meet at other-0.other");
+    at("")
+        .container("envFrom", json!([{ "configMapRef": { "name": "c" } }]))
+        .with(config_map("c", json!({ "A": "10.0.0.5" })))
+        .stops("NEEDS_RECIPE", "meet at 10.0.0.5");
+    at("J=big; A=$J-w-0-0.$J; ").stops("NEEDS_RECIPE", "put together from parts");
+    at("A=big-w-0-0.big.default.svc; ").stops("NEEDS_RECIPE", "namespace default, but the job is in prod");
+    let made = at("A=big-w-0-0.big.prod.svc; ").made();
+    assert!(made.named(&made.script()).starts_with("A=NAME-w-0-0.NAME.test-preflight.svc;"));
+    let named =
+        at("A=$JOBSET_NAME-w-0-0.$JOBSET_NAME; ").container("env", json!([{ "name": "JOBSET_NAME", "value": "big" }]));
+    assert_eq!(named.made().env("JOBSET_NAME"), "NAME");
+
+    let accelerated = |options: &str| {
+        case(&format!("accelerate launch --config_file /mnt/a.yaml {options}"))
+            .volume(json!({ "configMap": { "name": "c" } }))
+            .with(config_map("c", json!({ "a.yaml": "num_machines: 2\nmain_process_ip: '10.0.0.5'\n" })))
+    };
+    accelerated("").stops("NEEDS_RECIPE", "meet at 10.0.0.5");
+    accelerated("--main_process_ip big-w-0-0.big").made();
+}
+
+#[test]
+fn a_script_may_not_insist_on_a_credential_that_was_emptied() {
+    let secret = json!([{ "name": "HF_TOKEN", "valueFrom": { "secretKeyRef": { "name": "s", "key": "k" } } }]);
+    let made = Case::script(&format!(": ${{HF_TOKEN:?set it}} ${{HOME:?}}; {TRAIN}")).container("env", secret).made();
+    assert!(made.script().starts_with(": ${HF_TOKEN?set it} ${HOME:?};"), "{}", made.script());
 }
 
 #[test]

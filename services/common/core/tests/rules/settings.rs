@@ -51,6 +51,27 @@ fn a_slice_count_from_the_job_sets_label_is_checked_as_in_production() {
 }
 
 #[test]
+fn a_batch_or_mesh_that_follows_the_slice_count_is_declined() {
+    let case = |script: &str| {
+        let variables = json!([reads("N", "jobset.sigs.k8s.io/replicatedjob-replicas")]);
+        Case::script(&script.replace("TRAIN", TRAIN)).container("env", variables)
+    };
+    for (script, name) in [
+        ("TRAIN per_device_batch_size=$N", "N"),
+        ("TRAIN ici_data_parallelism=$(( 8 / $(N) ))", "N"),
+        ("CHIPS=$((N * 16)); B=$(expr 64 / $CHIPS); A=\"a=1 per_device_batch_size=$B\"; TRAIN $A b=1", "N"),
+        (
+            "export MEGASCALE_NUM_SLICES=2; TRAIN max_target_length=$((8 / MEGASCALE_NUM_SLICES))",
+            "MEGASCALE_NUM_SLICES",
+        ),
+    ] {
+        case(script).stops("NEEDS_RECIPE", &format!("worked out from {name},"));
+    }
+    case("A=\"dcn_data_parallelism=$N per_device_batch_size=$((2 * 2))\"; TRAIN $A global_batch_size=$((N * 8))")
+        .made();
+}
+
+#[test]
 fn state_that_was_sharded_over_slices_is_noted() {
     let sharded = |arguments| with(arguments).made().verified.expectation.removals.contains(&Removal::MemoryShare(2));
     assert!(sharded("dcn_fsdp_parallelism=2") && sharded("dcn_data_parallelism=1 dcn_fsdp_parallelism=-1"));

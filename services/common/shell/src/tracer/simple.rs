@@ -214,11 +214,9 @@ impl Tracer {
     }
 
     fn record(&mut self, name: &str, variable: Variable, site: Option<Site>) {
-        let value = match &variable {
-            Variable::Text(id) => self.texts.get(*id).to_owned(),
-            _ => UNKNOWN.into(),
-        };
-        self.assignments.push(Assignment { name: name.to_owned(), value, before: self.calls.len(), site });
+        let text = if let Variable::Text(id) = variable { Some(id) } else { None };
+        let value = text.map_or(UNKNOWN.into(), |id| self.texts.get(id).to_owned());
+        self.assignments.push(Assignment { name: name.to_owned(), value, before: self.calls.len(), site, text });
         self.variables.set(name, variable);
     }
 
