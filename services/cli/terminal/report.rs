@@ -155,7 +155,7 @@ fn conclusion(page: &mut Page, derivation: &Derivation, verdict: &Verdict, detai
 pub fn short_of_hardware(level: Level) -> [&'static str; 2] {
     let next = match level {
         Level::Admitted => "--level hardware runs one slice.",
-        _ => "To run one slice, name a cluster (--context NAME) and leave --level unset.",
+        _ => "To run one slice, leave --level unset, with a cluster (--context NAME) or a --server.",
     };
     ["Nothing has run on hardware.", next]
 }

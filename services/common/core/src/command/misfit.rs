@@ -3,8 +3,10 @@
 use super::settings::Settings;
 use crate::{
     Refusal,
+    changes::Notes,
     recipe::{Author, Recipe, Rule, lists, plain_key, skeleton::is_length},
     stop::Stop,
+    verdict::Finding,
 };
 
 /// A job of no more steps than this needs no shortening.
@@ -30,8 +32,9 @@ pub(super) fn check_style(recipe: &Recipe, settings: &Settings) -> Result<(), Re
     }
 }
 
-/// Refuses a person's recipe that would run as long as production. A model's is kept only once a run has passed.
-pub(super) fn check_length(recipe: &Recipe, values: &[(&str, &str)]) -> Result<(), Refusal> {
+/// Refuses a person's recipe that would run as long as production, or warns of it where the length cannot be seen. A
+/// model's is kept only once a run has passed.
+pub(super) fn check_length(recipe: &Recipe, values: &[(&str, &str)], notes: &mut Notes) -> Result<(), Refusal> {
     let shortens = |rule: &Rule| {
         rule.set.iter().chain(&rule.replace).any(|value| value.contains("{steps}"))
             || values.iter().any(|(key, _)| is_length(key) && lists(&rule.keys, key))
@@ -43,6 +46,11 @@ pub(super) fn check_length(recipe: &Recipe, values: &[(&str, &str)]) -> Result<(
     {
         return Ok(());
     }
+    notes.warnings.push(Finding::new(
+        "RUN_NOT_SHORTENED",
+        format!("no rule of the recipe {} uses {{steps}}, so the program runs as long as in production", recipe.name),
+        "Unless it ends soon by itself, give the key for its length a rule with `set: '{steps}'`.",
+    ));
     let is_long = |value: &str| value.replace('_', "").parse().is_ok_and(|steps: f64| steps > SHORT_RUN_STEPS);
     values.iter().find(|(key, value)| is_length(key) && is_long(value)).map_or(Ok(()), |(key, value)| {
         let cause =

@@ -80,7 +80,7 @@ pub(crate) fn apply(
         .filter_map(|name| Some((prefixed(name)?, trace.variable(name, trainer.index)?)))
         .collect();
     let values = vetting::given(&settings, &variables)?;
-    misfit::check_length(recipe, &values)?;
+    misfit::check_length(recipe, &values, rewrite.notes)?;
     vetting::check(trainer, &values, place, rewrite.notes)?;
     vetting::check_slice_count(trace.variable("MEGASCALE_NUM_SLICES", trainer.index), place)?;
 

@@ -60,5 +60,5 @@ pub(super) fn read(set: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
         );
     }
     let name = source::name(set);
-    Ok(gang.finish(&env, &format!("{name}-0.{name}"), reader))
+    Ok(gang.finish(&env, &[(format!("{name}-0.{name}"), leader)], reader))
 }

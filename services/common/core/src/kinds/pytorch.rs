@@ -15,6 +15,8 @@ use crate::{
 };
 
 const DEFAULT_PORT: u64 = 23456;
+/// Each name is looked for in every string of the source.
+const MAX_RENAMED_HOSTS: usize = 256;
 
 pub(super) fn read(job: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusal> {
     let spec = &job["spec"];
@@ -58,6 +60,13 @@ pub(super) fn read(job: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
         }
     }
     reader.notes.leave_out(spec, "spec", &["elasticPolicy", "runPolicy"], "the whole gang runs once, at its full size");
-    let first_host = format!("{}-{}-0", source::name(job), first.name);
-    Ok(gang.finish(&env, &first_host, reader))
+    let mut hosts = Vec::new();
+    for (role, addresses) in gang.hosts() {
+        let prefix = format!("{}-{role}-", source::name(job));
+        if reader.others.iter().chain([job]).any(|object| object.mentions(&prefix)) {
+            let named = addresses.into_iter().take(MAX_RENAMED_HOSTS).enumerate();
+            hosts.extend(named.map(|(index, address)| (format!("{prefix}{index}"), address)));
+        }
+    }
+    Ok(gang.finish(&env, &hosts, reader))
 }

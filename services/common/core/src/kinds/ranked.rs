@@ -77,20 +77,25 @@ impl Ranked {
         self.parts.iter().enumerate().map(move |(part, (name, size))| (name.as_str(), addresses(part, *size)))
     }
 
-    /// Gives every pod the controller's variables. `first_host` is the first pod's name in the source.
-    pub fn finish(mut self, variables: &[(String, Value)], first_host: &str, reader: &mut Reader<'_>) -> Slice {
+    /// Gives every pod the controller's variables. `hosts` are pods' names in the source, each with its address.
+    pub fn finish(
+        mut self,
+        variables: &[(String, Value)],
+        hosts: &[(String, String)],
+        reader: &mut Reader<'_>,
+    ) -> Slice {
         let service = regex::escape(source::name(reader.workload));
-        let rename = Rename {
-            hint: first_host.to_owned(),
+        let rename = |(name, address): &(String, String)| Rename {
+            hint: name.clone(),
             pattern: format!(
                 r"(^|[^A-Za-z0-9-]){}(?:\.{service})?(?:\.[a-z0-9-]+\.svc(?:\.cluster\.local)?)?(?-u:\b)",
-                regex::escape(first_host)
+                regex::escape(name)
             ),
-            replacement: format!("${{1}}{}", self.host(0, 0)),
+            replacement: format!("${{1}}{address}"),
         };
         self.roles.iter_mut().for_each(|role| role.supply(&mut reader.notes, variables));
         let frame = if self.merged() { Frame::Job(NAME.to_owned()) } else { Frame::JobSet(json!({})) };
-        Slice { shape: self.shape, frame, roles: self.roles, renames: vec![rename] }
+        Slice { shape: self.shape, frame, roles: self.roles, renames: hosts.iter().map(rename).collect() }
     }
 }
 

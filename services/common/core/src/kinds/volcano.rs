@@ -61,7 +61,8 @@ pub(super) fn read(job: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
     let dropped = ["queue", "priorityClassName", "schedulerName", "minAvailable", "maxRetry", "policies", "plugins"];
     reader.notes.leave_out(spec, "spec", &dropped, "the gang runs once, outside Volcano");
     let first_host = format!("{}-{}-0", source::name(job), tasks[0].1["name"].text());
-    Ok(gang.finish(&env, &first_host, reader))
+    let hosts = [(first_host, gang.host(0, 0))];
+    Ok(gang.finish(&env, &hosts, reader))
 }
 
 /// Volcano mounts a job's own volumes in every container.

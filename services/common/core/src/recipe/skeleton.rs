@@ -25,6 +25,11 @@ const LENGTH: &[&str] = &[
     "total_steps",
     "max_updates",
     "num_updates",
+    "total_updates",
+    "iterations",
+    "max_iterations",
+    "num_iterations",
+    "total_iterations",
 ];
 const LOG_INTERVAL: &[&str] = &["*log_interval", "*log_every*", "*log_freq*", "*logging_steps", "*log_period"];
 const SLICES: &[&str] = &["num_slices", "*.num_slices", "slice_count"];

@@ -27,6 +27,7 @@ use crate::{
     settings::{Choices, Grant, Operator},
     shape::Shape,
     stop::Stop,
+    verdict::Finding,
 };
 
 /// A preflight, with its name and deadlines still open.
@@ -76,6 +77,10 @@ pub(crate) fn build(
     }
     let model_harness = trained.shrunk.recipe.has_model_harness();
     let forbidden = ungranted_host_access(&roles, source, operator, &choices.grant, model_harness);
+    if let Some(refusal) = &forbidden {
+        let remedy = "Until then, any level above the static one is refused.";
+        notes.warnings.push(Finding::new("HOST_ACCESS_NOT_GRANTED", &refusal.message, remedy));
+    }
     let metadata = placement::workload_metadata(source, &operator.policy, &mut notes);
     let parts = assemble::Parts { frame, roles, metadata, launcher, maps, expectation: &expectation };
     let template = assemble::objects(parts, source, operator, &mut notes).into();

@@ -39,6 +39,11 @@ pub(super) fn rewrite(
         if path.ends_with(".image") || path.ends_with(".name") {
             return;
         }
+        // By now the words of a command have other places than in the source.
+        let in_command =
+            path.rsplit_once('[').and_then(|(list, _)| list.strip_suffix(".command").or(list.strip_suffix(".args")));
+        let command = in_command.map(|container| format!("{container}.command"));
+        let path = command.as_deref().unwrap_or(path);
         if text.contains("://") && BUCKET.is_match(text) {
             replace(text, &BUCKET, BUCKET_STAND_IN, path, "production storage is neither read nor written", notes);
             notes.removals.push(Removal::Directory(BUCKET_STAND_IN.trim_end_matches('/').to_owned()));

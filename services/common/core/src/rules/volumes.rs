@@ -93,11 +93,15 @@ pub(super) fn replace(role: &mut Role, policy: &Policy, notes: &mut Notes) -> Re
     for volume in role.template.slot("spec").items_under("volumes") {
         let path = item(&format!("{}.spec.volumes", role.path), 0, volume);
         let before = volume.clone();
-        if let Some(kind) = ["persistentVolumeClaim", "csi"].into_iter().find(|kind| volume[kind].is_object()) {
+        let remote = ["persistentVolumeClaim", "csi"].into_iter().find(|kind| volume[kind].is_object());
+        if let Some(kind) = remote {
             *volume[kind].slot("readOnly") = true.into();
         }
         if is_allowed(volume, policy) {
-            notes.change(&path, before, volume.clone(), "the cluster policy allows it, read-only");
+            if let Some(kind) = remote {
+                let (place, was) = (format!("{path}.{kind}.readOnly"), before[kind]["readOnly"].clone());
+                notes.change(&place, was, true, "the cluster policy allows it, read-only");
+            }
             if ["persistentVolumeClaim", "csi", "secret"].iter().any(|kind| volume[kind].is_object()) {
                 notes.may_vary(format!("what is in the volume {} can change", volume["name"].text()));
             }

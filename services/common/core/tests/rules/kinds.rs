@@ -179,6 +179,16 @@ fn on_gpus_the_gang_is_the_slice_and_the_mesh_over_hosts_stays() {
 }
 
 #[test]
+fn each_host_of_a_pytorch_job_is_renamed() {
+    let mut pod = torchrun();
+    pod["spec"]["containers"][0]["env"] =
+        json!([{ "name": "PEERS", "value": "big-master-0,big-worker-1,big-worker-10.prod.svc" }]);
+    let replicas = json!({ "Master": { "template": pod }, "Worker": { "replicas": 11, "template": pod } });
+    let made = Case::of(object("kubeflow.org/v1", "PyTorchJob", json!({ "pytorchReplicaSpecs": replicas }))).made();
+    assert_eq!(made.env("PEERS"), "NAME-0.NAME,NAME-2.NAME,NAME-11.NAME");
+}
+
+#[test]
 fn a_pytorch_job_gets_the_variables_that_its_controller_would_set() {
     let replicas = |worker: Value| json!({ "Master": { "template": torchrun() }, "Worker": { "replicas": 3, "template": worker } });
     let job = |worker| {

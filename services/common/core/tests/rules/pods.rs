@@ -114,6 +114,7 @@ fn by_default_no_queue_priority_secret_or_claim_survives_and_host_access_needs_a
     let mut case = production();
     let made = case.made();
     assert!(["kueue", "high", "hub", "weights"].iter().all(|word| !made.text().contains(word)), "{}", made.text());
+    assert_eq!(made.verified.verdict.findings[0].code, "HOST_ACCESS_NOT_GRANTED");
     assert!(made.verified.forbidden.unwrap().message.contains("hostNetwork"));
     case.operator.own_credentials = true;
     assert_eq!(case.made().verified.forbidden, None);

@@ -77,6 +77,7 @@ fn a_recipe_that_would_run_as_long_as_production_is_refused() {
             .is_refused(&format!("it leaves `max_steps` at {steps}."));
     }
     assert_eq!(case("--max-steps 100 --width 4096", "").made().launched()[2], "100");
+    assert_eq!(case("--rounds 900", "").made().verified.verdict.findings[0].code, "RUN_NOT_SHORTENED");
     for rule in ["{keys: [max_steps], set: '5', reason: r}", "{keys: [stop_after], set: '{steps}', reason: r}"] {
         case("--max-steps 900 --warmup-iters 200", &format!("arguments: [{rule}]")).made();
     }
