@@ -2,10 +2,9 @@
 
 use std::sync::LazyLock;
 
-use preflight_shell::Trace;
 use regex::Regex;
 
-use super::survey::Trainer;
+use super::{rewrite::Rewrite, survey::Trainer};
 use crate::glob;
 
 pub(crate) static MEETING_PLACE: LazyLock<Regex> = LazyLock::new(|| {
@@ -22,10 +21,12 @@ pub(crate) fn meeting_places(text: &str) -> impl Iterator<Item = &str> {
     hosts.filter(|host| host.contains(['-', '.']) && !matches!(*host, "127.0.0.1" | "0.0.0.0"))
 }
 
-/// Those of the trainer's arguments, variables and `accelerate` file, as production has them.
-pub(super) fn of(trainer: &Trainer<'_>, trace: &Trace) -> Vec<String> {
+/// Those of the trainer's arguments, variables and `accelerate` file, as production has them. A variable that the
+/// rules have changed holds none.
+pub(super) fn of(trainer: &Trainer<'_>, Rewrite { trace, changed, .. }: &Rewrite<'_>) -> Vec<String> {
     let mut words: Vec<String> = trainer.call.arguments().map(str::to_owned).collect();
-    for name in trace.variable_names().filter(|name| glob::any(&["*_ADDR", "*_ADDRESS", "*_ENDPOINT"], name)) {
+    let may_hold_one = |name: &&str| glob::any(&["*_ADDR", "*_ADDRESS", "*_ENDPOINT"], name);
+    for name in trace.variable_names().filter(may_hold_one).filter(|name| !changed.iter().any(|it| it == name)) {
         words.extend(trace.variable(name, trainer.index).map(|value| format!("{name}={value}")));
     }
     let option = |key| trainer.entry.option(&[key]);

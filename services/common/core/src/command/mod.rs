@@ -119,6 +119,7 @@ pub(crate) fn train(
     let per_device = early.map_or_else(|| starter::launch(&trainer, place, &mut words, &mut rewrite), Ok)?;
     tidy::conclude(&survey, &trainer, &emptied, &mut rewrite)?;
 
+    let meets_at = meeting::of(&trainer, &rewrite);
     let (edited, variables) = rewrite.finish()?;
     confirm(&edited, &words.intended(), &place.path)?;
     started.write_back(&edited, container, files)?;
@@ -141,15 +142,7 @@ pub(crate) fn train(
         (repeats_call(variable["value"].text()) && !variable.mentions(LAUNCHER))
             .then_some("it is a second copy of the production command")
     });
-    Ok(Shrunk {
-        recipe,
-        program,
-        per_device,
-        overrides,
-        kept,
-        commands: trace.calls.len(),
-        meets_at: meeting::of(&trainer, &trace),
-    })
+    Ok(Shrunk { recipe, program, per_device, overrides, kept, commands: trace.calls.len(), meets_at })
 }
 
 /// With no `command`, the image's entry point gets `args`. Where those are a whole command, it can only be one that runs them.

@@ -17,6 +17,14 @@ pub(crate) fn is_override(word: &str) -> bool {
     })
 }
 
+/// How many of the words after an option are its own. A setting or a file of them is not, unless the first is one too.
+fn count_values<'a>(mut words: impl Iterator<Item = &'a str>) -> usize {
+    let Some(first) = words.next() else { return 0 };
+    let is_file = |word: &str| glob::any(CONFIGURATIONS, word);
+    let stands_alone = |word: &str| is_override(word) && !is_override(first) || is_file(word) && !is_file(first);
+    1 + words.take_while(|word| !stands_alone(word)).count()
+}
+
 /// One key with its values.
 #[derive(Debug)]
 pub(crate) struct Setting {
@@ -66,10 +74,8 @@ impl Settings {
                     (key, value.to_owned(), 1, true)
                 }
                 None if is_option(word) && style == Style::Options => {
-                    let is_value = |(index, word): &(usize, &&str)| {
-                        !is_option(word) && (*index == 0 || !is_override(word) && !glob::any(CONFIGURATIONS, word))
-                    };
-                    let values = arguments[at + 1..].iter().enumerate().take_while(is_value).count();
+                    let following = arguments[at + 1..].iter().copied().take_while(|word| !is_option(word));
+                    let values = count_values(following);
                     (word, arguments[at + 1..=at + values].join(" "), 1 + values, false)
                 }
                 _ => ("", word.to_owned(), 1, false),

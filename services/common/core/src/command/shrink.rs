@@ -189,8 +189,9 @@ fn argument_steps(
 }
 
 /// An option that is dropped may take no value, and what follows it may then size the model.
-fn check_own_value(Setting { spelled, value, words, .. }: &Setting) -> Result<(), Stop> {
-    if words.len() > 1 && is_override(value) {
+fn check_own_value(Setting { key, spelled, value, words, .. }: &Setting) -> Result<(), Stop> {
+    const WITH_A_VALUE: &[&str] = &["*name", "*project", "*_id", "*tags", "*dir", "*folder", "*path", "*file", "*spec"];
+    if words.len() > 1 && is_override(value) && !crate::glob::any(WITH_A_VALUE, key) {
         return Err(Stop::declined(
             format!("`{spelled}` is to be dropped, and it cannot be told whether `{value}` is its value"),
             "Join the two with `=` if it is, and otherwise move the option.",

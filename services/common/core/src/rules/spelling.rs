@@ -83,8 +83,8 @@ pub(super) fn rewrite(
 /// Renaming would mend such an address, which in production reaches none of the job's pods.
 fn in_another_namespace(text: &str, host: &Regex, source: &Source) -> Option<Stop> {
     let own = source.namespace()?;
-    let mut namespaces =
-        host.find_iter(text).filter_map(|found| found.as_str().rsplit_once(".svc")?.0.rsplit('.').next());
+    let live = text.lines().filter(|line| !line.trim_start().starts_with('#')).flat_map(|line| host.find_iter(line));
+    let mut namespaces = live.filter_map(|found| found.as_str().rsplit_once(".svc")?.0.rsplit('.').next());
     let other = namespaces.find(|namespace| *namespace != own)?;
     Some(Stop::declined(
         format!("it names its hosts as if they were in the namespace {other}, but the job is in {own}"),

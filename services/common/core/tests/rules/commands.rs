@@ -99,6 +99,8 @@ fn a_setting_or_a_configuration_file_after_an_options_value_is_not_taken_with_it
         ("--training.steps 900 optimizer:muon", "--training.steps 1 optimizer:muon"),
         ("--dump_folder /out +model.width=8 depth=2", "--dump_folder /tmp/preflight/output +model.width=8 depth=2"),
         ("--checkpoint.folder /ck big.toml", "big.toml"),
+        ("--training.dataset_path web.yaml code.yaml depth=2", "depth=2"),
+        ("--training.dataset_path web:0.7 code:0.3 big.toml", "big.toml"),
         ("--training.dataset_path 0.5 /a/lang=en 0.5 gs://b --seed 1", "--seed 1"),
     ] {
         assert_eq!(case(given).made().launched()[2..].join(" "), expected);
@@ -117,6 +119,8 @@ fn a_meeting_place_is_followed_through_variables_and_files() {
         .stops("NEEDS_RECIPE", "meet at 10.0.0.5");
     at("J=big; A=$J-w-0-0.$J; ").stops("NEEDS_RECIPE", "put together from parts");
     at("A=big-w-0-0.big.default.svc; ").stops("NEEDS_RECIPE", "namespace default, but the job is in prod");
+    at("# or big-w-0-0.big.staging.svc\nA=big-w-0-0.big; ").made();
+    Case::script(&format!("J=big; export MEGASCALE_COORDINATOR_ADDRESS=$J-slice-0-0.$J; {TRAIN}")).made();
     let made = at("A=big-w-0-0.big.prod.svc; ").made();
     assert!(made.named(&made.script()).starts_with("A=NAME-w-0-0.NAME.test-preflight.svc;"));
     let named =
