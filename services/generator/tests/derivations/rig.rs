@@ -27,6 +27,13 @@ fn passed(level: Level) -> CheckResult {
     CheckResult { verdict: Some(verdict), ..Default::default() }
 }
 
+/// Stands for the network: what was sent together arrives before the first is answered, however the threads are run.
+async fn let_others_arrive() {
+    for _ in 0..20 {
+        tokio::task::yield_now().await;
+    }
+}
+
 /// One call of `Check`. Dropping it ends the stream.
 pub struct Call {
     pub request: CheckRequest,
@@ -71,6 +78,7 @@ impl CheckerService for Checker {
 
     /// Knows the answer at the static level alone.
     async fn recall(&self, request: Request<RecallRequest>) -> Result<Response<RecallResponse>, Status> {
+        let_others_arrive().await;
         let is_static = request.into_inner().check.unwrap().level() == Level::Static;
         Ok(Response::new(RecallResponse { result: is_static.then(|| passed(Level::Static)) }))
     }
@@ -119,9 +127,13 @@ impl Rig {
         let library = LibraryServiceServer::new(Library::new(Sqlite::open(self.folder.path()).unwrap()));
         let counting = layer_fn(|library: LibraryServiceServer<Library>| {
             let calls = self.library_calls.clone();
-            library.map_request(move |request: http::Request<Body>| {
+            let counted = library.map_request(move |request: http::Request<Body>| {
                 *calls.lock().unwrap() += 1;
                 request
+            });
+            counted.map_future(async |answer| {
+                let_others_arrive().await;
+                answer.await
             })
         });
         Services::default().with(counting.named_layer(library)).into_channel().library()
