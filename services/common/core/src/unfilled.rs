@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
-use crate::{Refusal, json::Json};
+use crate::{Refusal, command::live_lines, json::Json};
 
 /// Fields in which nothing expands variables, so that a `$` can only be a template's.
 const NEVER_EXPANDED: [&str; 7] = [
@@ -32,9 +32,8 @@ pub(crate) fn check(workload: &Value) -> Result<(), Refusal> {
     workload.walk("", &mut |path, value| {
         let Some(text) = value.as_str().filter(|text| result.is_ok() && may_be_unfilled(text)) else { return };
         if [".command[", ".args[", ".entrypoint"].iter().any(|field| path.contains(field)) {
-            let live = text.lines().filter(|line| !line.trim_start().starts_with('#'));
             // A model's special tokens look like placeholders.
-            let mut found = live
+            let mut found = live_lines(text)
                 .flat_map(|line| IN_COMMAND.find_iter(line).filter(|found| !line[..found.start()].ends_with("token")));
             result = found.next().map_or(Ok(()), |found| Err(refusal(path, found.as_str())));
         } else if NEVER_EXPANDED.iter().any(|field| path.contains(field)) {

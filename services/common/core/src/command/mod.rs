@@ -75,6 +75,11 @@ pub(crate) struct Shrunk {
     pub meets_at: Vec<String>,
 }
 
+/// The lines of a script that are more than a comment.
+pub(crate) fn live_lines(script: &str) -> impl Iterator<Item = &str> {
+    script.lines().filter(|line| !line.trim_start().starts_with('#'))
+}
+
 fn stop_for(path: &str, error: &Error) -> Stop {
     match error {
         Error::Limit(_) => Refusal::at(&format!("{path}.command"), error).into(),

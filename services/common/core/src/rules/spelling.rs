@@ -9,6 +9,7 @@ use super::config_maps::Copy;
 use crate::{
     Source,
     changes::{Notes, distinct},
+    command::live_lines,
     expectation::Removal,
     json::Json,
     kinds::{Frame, NAMESPACE, Rename, Role},
@@ -83,7 +84,7 @@ pub(super) fn rewrite(
 /// Renaming would mend such an address, which in production reaches none of the job's pods.
 fn in_another_namespace(text: &str, host: &Regex, source: &Source) -> Option<Stop> {
     let own = source.namespace()?;
-    let live = text.lines().filter(|line| !line.trim_start().starts_with('#')).flat_map(|line| host.find_iter(line));
+    let live = live_lines(text).flat_map(|line| host.find_iter(line));
     let mut namespaces = live.filter_map(|found| found.as_str().rsplit_once(".svc")?.0.rsplit('.').next());
     let other = namespaces.find(|namespace| *namespace != own)?;
     Some(Stop::declined(
