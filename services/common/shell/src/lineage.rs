@@ -9,9 +9,13 @@ use crate::{
 };
 
 impl Trace {
-    /// The names that some words may draw on, through other variables, arithmetic and substitutions. Not every one need be
-    /// a variable's.
-    pub fn names_behind<'a>(&self, words: impl IntoIterator<Item = &'a Field>) -> HashSet<&str> {
+    /// The names that some words and variables may draw on, through other variables, arithmetic and substitutions. Not
+    /// every one need be a variable's.
+    pub fn names_behind<'a>(
+        &'a self,
+        words: impl IntoIterator<Item = &'a Field>,
+        variables: &[&'a str],
+    ) -> HashSet<&'a str> {
         let whole = |id| (id, 0..self.texts.get(id).len());
         let inherited = self.environment.iter().map(|(name, value)| (name, *value));
         let mut values = HashMap::<&str, Vec<TextId>>::new();
@@ -23,7 +27,8 @@ impl Trace {
             _ => word.text.map(whole),
         };
         let mut waiting = Vec::from_iter(words.into_iter().filter_map(place));
-        let (mut names, mut seen) = (HashSet::new(), HashSet::new());
+        waiting.extend(variables.iter().filter_map(|name| values.remove(name)).flatten().map(whole));
+        let (mut names, mut seen) = (HashSet::from_iter(variables.iter().copied()), HashSet::new());
         while let Some((id, range)) = waiting.pop() {
             if !seen.insert((id, range.clone())) {
                 continue;

@@ -74,10 +74,9 @@ pub(crate) fn apply(
     let settings = Settings::read(recipe.style, &arguments);
     check_inputs(trainer, &arguments, &settings, emptied, rewrite)?;
     misfit::check_style(recipe, &settings)?;
-    let prefixed = |name: &str| Some(name.strip_prefix(recipe.env_prefix.as_ref()?)?.to_lowercase());
     let variables: Vec<(String, String)> = trace
         .variable_names()
-        .filter_map(|name| Some((prefixed(name)?, trace.variable(name, trainer.index)?)))
+        .filter_map(|name| Some((recipe.key_of(name)?, trace.variable(name, trainer.index)?)))
         .collect();
     let values = vetting::given(&settings, &variables)?;
     misfit::check_length(recipe, &values, rewrite.notes)?;
@@ -144,7 +143,7 @@ pub(crate) fn apply(
     }
 
     for name in trace.variable_names() {
-        if let Some(step) = prefixed(name).and_then(|key| step_for(&key)) {
+        if let Some(step) = recipe.key_of(name).and_then(|key| step_for(&key)) {
             rewrite.set_variable(name, Some(step.value().unwrap_or_default()), false, &step.reason)?;
         }
     }

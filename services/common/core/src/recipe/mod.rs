@@ -274,6 +274,11 @@ impl Recipe {
         Refusal::at(&format!("recipe {}", self.name), cause)
     }
 
+    /// The key that a variable stands for, under the recipe's `env_prefix`.
+    pub(crate) fn key_of(&self, variable: &str) -> Option<String> {
+        Some(variable.strip_prefix(self.env_prefix.as_ref()?)?.to_lowercase())
+    }
+
     /// A harness could forge evidence, and a model's has been read by nobody.
     pub(crate) fn has_model_harness(&self) -> bool {
         self.author == Author::Model && self.harness.is_some()

@@ -58,6 +58,7 @@ fn a_batch_or_mesh_that_follows_the_slice_count_is_declined() {
     };
     for (script, name) in [
         ("TRAIN per_device_batch_size=$N", "N"),
+        ("export M_PER_DEVICE_BATCH_SIZE=$((64 / N)); TRAIN", "N"),
         ("TRAIN ici_data_parallelism=$(( 8 / $(N) ))", "N"),
         ("CHIPS=$((N * 16)); B=$(expr 64 / $CHIPS); A=\"a=1 per_device_batch_size=$B\"; TRAIN $A b=1", "N"),
         (
