@@ -2,7 +2,8 @@
 
 use std::{
     future::Future,
-    net::TcpListener,
+    io,
+    net::Ipv4Addr,
     os::unix::process::CommandExt,
     path::PathBuf,
     process::{Child, Command, Stdio},
@@ -16,7 +17,10 @@ use std::{
 };
 
 use tempfile::TempDir;
-use tokio::runtime::{Builder, Runtime};
+use tokio::{
+    net::TcpSocket,
+    runtime::{Builder, Runtime},
+};
 
 /// How long the rig waits for what must happen. Generous, since no test may depend on speed.
 pub const PATIENCE: Duration = Duration::from_secs(180);
@@ -99,7 +103,16 @@ pub fn run(command: &mut Command) -> String {
 pub fn free_ports<const N: usize>() -> [u16; N] {
     static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| AtomicU32::new(uuid::Uuid::new_v4().as_fields().0 >> 8));
     let mut candidates = std::iter::repeat_with(|| 11_000 + (NEXT.fetch_add(1, Ordering::Relaxed) % 18_000) as u16);
-    [(); N].map(|()| candidates.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap())
+    [(); N].map(|()| candidates.find(|port| probe(*port).is_ok()).unwrap())
+}
+
+/// Binds the port without listening. A child that another thread has just forked holds a copy of the socket until its
+/// exec, and a listener would answer, meanwhile, in the place of the server that a test is waiting for.
+fn probe(port: u16) -> io::Result<TcpSocket> {
+    let socket = TcpSocket::new_v4()?;
+    socket.set_reuseaddr(true)?;
+    socket.bind((Ipv4Addr::LOCALHOST, port).into())?;
+    Ok(socket)
 }
 
 /// Polls until `condition` holds, and panics, naming `what`, if it has not within [`PATIENCE`].
@@ -117,4 +130,21 @@ pub fn block_on<T: Send + 'static>(future: impl Future<Output = T> + Send + 'sta
     let (sender, receiver) = mpsc::channel();
     RUNTIME.spawn(async move { sender.send(future.await).ok() });
     receiver.recv().expect("a task of the testbed panicked")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+
+    use super::*;
+
+    #[test]
+    fn a_probe_that_lingers_neither_answers_for_a_server_nor_keeps_it_out() {
+        let [port] = free_ports();
+        let (_lingering, address) = (probe(port).unwrap(), (Ipv4Addr::LOCALHOST, port));
+        assert!(TcpStream::connect(address).is_err());
+        let _server = TcpListener::bind(address).unwrap();
+        assert!(TcpStream::connect(address).is_ok());
+        assert!(probe(port).is_err());
+    }
 }
