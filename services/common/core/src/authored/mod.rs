@@ -144,7 +144,14 @@ pub fn recipe(source: &Source, edits: &Edits, operator: &Operator, choices: &Cho
 
 fn write(sighting: &Sighting, edits: &Edits) -> Result<Arc<Recipe>, Refusal> {
     let (style, settings) = sighting.settings();
-    let rule = |key: &String, action: &str, value: Value| json!({ "keys": [key], action: value, "reason": REASON });
+    let rule = |key: &String, action: &str, value: Value| {
+        let mut rule = json!({ "keys": [key], action: value, "reason": REASON });
+        // The model has seen these words as the option's values, and its reviewer sees them go.
+        if settings.last(&plain_key(key)).is_some_and(|given| given.words.len() > 2) {
+            rule["accepts"] = "(?s).*".into();
+        }
+        rule
+    };
     let set = edits.set.iter().map(|(key, value)| {
         let mut rule = rule(key, "set", value.as_str().into());
         // The next job's own value is overridden too, and must not be nonsense where this job's was a number.

@@ -13,6 +13,7 @@ mod sizing;
 mod starter;
 mod survey;
 mod tidy;
+mod values;
 mod vetting;
 
 use std::{collections::BTreeMap, sync::Arc};

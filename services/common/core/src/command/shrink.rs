@@ -10,11 +10,11 @@ use super::{
     entry::Program,
     misfit::{self, mends},
     rewrite::{Rewrite, Words},
-    settings::{Setting, Settings, is_override},
+    settings::{Setting, Settings},
     sizing,
     survey::Trainer,
     tidy::{Emptied, needs_storage},
-    vetting,
+    values, vetting,
 };
 use crate::{
     changes::distinct,
@@ -78,13 +78,15 @@ pub(crate) fn apply(
         .variable_names()
         .filter_map(|name| Some((recipe.key_of(name)?, trace.variable(name, trainer.index)?)))
         .collect();
+    let steps = argument_steps(trainer, &settings, place, rewrite);
+    let step_for = |key: &str| steps.iter().find(|step| lists(&step.keys, key));
+    let overridden = |setting: &&Setting| step_for(&setting.key).is_some_and(|step| step.action != Action::Flag);
+    settings.all.iter().filter(overridden).try_for_each(|setting| values::check_later(recipe, setting, &arguments))?;
     let values = vetting::given(&settings, &variables)?;
     misfit::check_length(recipe, &values, rewrite.notes)?;
     vetting::check(trainer, &values, place, rewrite.notes)?;
     vetting::check_slice_count(trace.variable("MEGASCALE_NUM_SLICES", trainer.index), place)?;
 
-    let steps = argument_steps(trainer, &settings, place, rewrite);
-    let step_for = |key: &str| steps.iter().find(|step| lists(&step.keys, key));
     let keeps = |key: &str| lists(&recipe.keep, key) || trainer.relatives.iter().any(|other| lists(&other.keep, key));
     let added =
         steps.iter().filter(|step| matches!(step.action, Action::Set(_) | Action::Flag)).flat_map(|step| &step.keys);
@@ -109,7 +111,7 @@ pub(crate) fn apply(
                 words.replace(rewrite, range, &strs(&spell(&setting.spelled, setting.joined, value)), &step.reason)?
             }
             None if step.action == Action::Drop => {
-                check_own_value(setting)?;
+                values::check_first(setting)?;
                 overrides.removed.push(setting.key.clone());
                 words.replace(rewrite, range, &[], &step.reason)?;
             }
@@ -177,26 +179,15 @@ fn argument_steps(
         steps.push(Step::new(&["num_processes"], Action::Replace(place.shape.hosts_per_slice.to_string()), ONE_SLICE));
     }
     // One that is known only at run time comes from a Secret that the operator allows.
-    let is_lost = |setting: &&Setting| {
-        setting.value == REDACTED || setting.value.is_empty() && setting.words.len() + usize::from(setting.joined) > 1
-    };
+    // Of an empty variable with no quotes around it, no word is left.
+    let emptied = rewrite.notes.removals.iter().any(|removal| matches!(removal, Removal::Credential(_)));
+    let is_lost =
+        |setting: &&Setting| setting.value == REDACTED || setting.value.is_empty() && (emptied || !setting.is_flag());
     for setting in settings.all.iter().filter(|setting| names_credential(&setting.key)).filter(is_lost) {
         rewrite.notes.removals.push(Removal::Credential(setting.key.clone()));
         steps.push(Step::new(&[&setting.key], Action::Drop, "no credential goes into a preflight"));
     }
     steps
-}
-
-/// An option that is dropped may take no value, and what follows it may then size the model.
-fn check_own_value(Setting { key, spelled, value, words, .. }: &Setting) -> Result<(), Stop> {
-    const WITH_A_VALUE: &[&str] = &["*name", "*project", "*_id", "*tags", "*dir", "*folder", "*path", "*file", "*spec"];
-    if words.len() > 1 && is_override(value) && !crate::glob::any(WITH_A_VALUE, key) {
-        return Err(Stop::declined(
-            format!("`{spelled}` is to be dropped, and it cannot be told whether `{value}` is its value"),
-            "Join the two with `=` if it is, and otherwise move the option.",
-        ));
-    }
-    Ok(())
 }
 
 /// The number of processes in production. Any other count is the job's own mistake, and is left for the run to show.

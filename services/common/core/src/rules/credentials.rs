@@ -2,8 +2,10 @@
 
 use serde_json::Value;
 
+use super::demands;
 use crate::{
-    changes::Notes,
+    Source,
+    changes::{Notes, distinct},
     expectation::Removal,
     glob,
     json::{Json, item},
@@ -15,8 +17,10 @@ use crate::{
 
 const REASON: &str = "no Secret or credential goes into a preflight";
 
-pub(super) fn remove(role: &mut Role, operator: &Operator, notes: &mut Notes) {
+pub(super) fn remove(role: &mut Role, source: &Source, operator: &Operator, notes: &mut Notes) {
     let allowed = |reference: &Value| glob::any(&operator.policy.allow.secrets, reference["name"].text());
+    let volumes = role.template["spec"]["volumes"].items().iter();
+    let mounted = Vec::from_iter(volumes.filter_map(|it| source.find("ConfigMap", it["configMap"]["name"].text())));
     pod::each_container(&mut role.template, &role.path, |path, container| {
         for variable in container.items_under("env") {
             let (name, secret) = (variable["name"].text().to_owned(), &variable["valueFrom"]["secretKeyRef"]);
@@ -38,9 +42,13 @@ pub(super) fn remove(role: &mut Role, operator: &Operator, notes: &mut Notes) {
                 false => notes.removals.push(Removal::Credential(secret["name"].text().to_owned())),
             }
         }
-        notes.remove_where(container, path, "envFrom", |_, from| {
-            (from["secretRef"].is_object() && !allowed(&from["secretRef"])).then_some(REASON)
-        });
+        let is_lost = |from: &Value| from["secretRef"].is_object() && !allowed(&from["secretRef"]);
+        let sources = container["envFrom"].items();
+        // A variable of its own would hide one from a Secret that stays.
+        if sources.iter().any(is_lost) && !sources.iter().any(|from| from["secretRef"].is_object() && !is_lost(from)) {
+            keep_names(container, &mounted, path, notes);
+        }
+        notes.remove_where(container, path, "envFrom", |_, from| is_lost(from).then_some(REASON));
         notes.remove_where(container, path, "env", |name, _| {
             name.starts_with("PREFLIGHT_").then_some("the checker sets these for each run")
         });
@@ -52,4 +60,16 @@ pub(super) fn remove(role: &mut Role, operator: &Operator, notes: &mut Notes) {
     notes.set(spec, &path, "serviceAccountName", operator.service_account.as_str(), reason);
     notes.set(spec, &path, "automountServiceAccountToken", false, reason);
     notes.removals.push(Removal::Identity);
+}
+
+/// A Secret's keys cannot be seen, so the credentials that the container's scripts read are taken to be among them.
+fn keep_names(container: &mut Value, mounted: &[&Value], path: &str, notes: &mut Notes) {
+    let files = mounted.iter().flat_map(|map| map["data"].entries()).map(|(_, text)| text.text());
+    let scripts = container["command"].texts().chain(container["args"].texts()).chain(files);
+    let unset = scripts.flat_map(demands::credentials_in).filter(|name| container["env"].named(name).is_none());
+    for name in distinct(unset.map(str::to_owned)) {
+        pod::set_env(container, &name, &pod::literal(""));
+        notes.change(&format!("{path}.env[{name}]"), "from a Secret", "", REASON);
+        notes.removals.push(Removal::Credential(name));
+    }
 }

@@ -4,6 +4,7 @@ mod assemble;
 mod cast;
 mod config_maps;
 mod credentials;
+mod demands;
 mod pathways;
 mod placement;
 mod proof;
@@ -58,7 +59,7 @@ pub(crate) fn build(
     for role in &mut roles {
         cast::dismiss_sidecars(role, mode, source, &mut notes);
         emptied.push(volumes::replace(role, &operator.policy, &mut notes)?);
-        credentials::remove(role, operator, &mut notes);
+        credentials::remove(role, source, operator, &mut notes);
     }
     let job = trainers::Job { source, shape: &shape, mode, choices };
     let trained = trainers::shrink(&job, &mut frame, &mut roles, &emptied, &mut notes)?;

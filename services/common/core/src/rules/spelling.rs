@@ -1,11 +1,9 @@
 //! What the source spells out in any of its strings: buckets, its hosts' names, and the labels of its controller.
 
-use std::sync::LazyLock;
-
-use regex::{Captures, Regex};
+use regex::Regex;
 use serde_json::Value;
 
-use super::config_maps::Copy;
+use super::{config_maps::Copy, demands};
 use crate::{
     Source,
     changes::{Notes, distinct},
@@ -59,9 +57,7 @@ pub(super) fn rewrite(
                 });
             }
         }
-        if text.contains(":?") {
-            let_be_empty(text, path, notes);
-        }
+        demands::relax(text, path, notes);
         if text.contains(REDACTED) {
             notes.change(path, "a credential", REDACTED, "no credential goes into a preflight");
             notes.removals.push(Removal::Credential(REDACTED.to_owned()));
@@ -91,21 +87,6 @@ fn in_another_namespace(text: &str, host: &Regex, source: &Source) -> Option<Sto
         format!("it names its hosts as if they were in the namespace {other}, but the job is in {own}"),
         "Correct the address, or leave its namespace out.",
     ))
-}
-
-/// `${NAME:?}` would end a script at a credential that is empty now. `${NAME?}` only asks that it be set.
-fn let_be_empty(text: &mut String, path: &str, notes: &mut Notes) {
-    static REQUIRED: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"\$\{([A-Za-z0-9_]+):\?").expect("the pattern is valid"));
-    let relaxed = REQUIRED.replace_all(text, |found: &Captures<'_>| {
-        if !notes.removals.contains(&Removal::Credential(found[1].to_owned())) {
-            return found[0].to_owned();
-        }
-        let relaxed = found[0].replace(':', "");
-        notes.change(path, &found[0], relaxed.as_str(), "the credential is empty in a preflight");
-        relaxed
-    });
-    *text = relaxed.into_owned();
 }
 
 fn replace(text: &mut String, pattern: &Regex, replacement: &str, path: &str, reason: &str, notes: &mut Notes) {

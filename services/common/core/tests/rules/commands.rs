@@ -1,5 +1,7 @@
 //! The shell around the trainer.
 
+use std::process::Command;
+
 use serde_json::json;
 
 use crate::fixtures::*;
@@ -141,6 +143,37 @@ fn a_script_may_not_insist_on_a_credential_that_was_emptied() {
     let secret = json!([{ "name": "HF_TOKEN", "valueFrom": { "secretKeyRef": { "name": "s", "key": "k" } } }]);
     let made = Case::script(&format!(": ${{HF_TOKEN:?set it}} ${{HOME:?}}; {TRAIN}")).container("env", secret).made();
     assert!(made.script().starts_with(": ${HF_TOKEN?set it} ${HOME:?};"), "{}", made.script());
+}
+
+#[test]
+fn a_test_of_an_emptied_credential_no_longer_ends_the_script_and_still_chooses_the_branch_without_it() {
+    let own = json!([{ "name": "HF_TOKEN", "valueFrom": { "secretKeyRef": { "name": "s", "key": "k" } } }]);
+    for (script, printed) in [
+        (r#"if [ -z "$HF_TOKEN" ]; then echo "no token"; exit 1; fi"#, ""),
+        ("if [[ -z ${HF_TOKEN:-} || -z $PWD ]]\nthen\n  exit 1\nfi", ""),
+        (r#"[ -n "${HF_TOKEN}" ] || { echo "no token"; exit 1; }"#, ""),
+        (r#"test -z "$HF_TOKEN" && exit 1"#, ""),
+        (r#"if [ -n "$HF_TOKEN" ]; then :; else exit 1; fi"#, ""),
+        (r#": "${HF_TOKEN:?}""#, ""),
+        (r#"if [ -z "$HF_TOKEN" ]; then echo offline; fi; true || exit 1"#, "offline\n"),
+        (r#"[ -z "$HF_TOKEN" ] && echo offline; true || exit 1"#, "offline\n"),
+    ] {
+        let case = Case::script(&format!("set -u; {script}\n{TRAIN}"));
+        let whole = json!([{ "secretRef": { "name": "s" } }]);
+        for case in [case.clone().container("env", own.clone()), case.container("envFrom", whole)] {
+            let made = case.made();
+            let before = made.script().split_once("python3").unwrap().0.to_owned() + "echo reached";
+            let run =
+                Command::new("bash").args(["-c", &before]).env("HF_TOKEN", made.env("HF_TOKEN")).output().unwrap();
+            assert_eq!(
+                (made.env("HF_TOKEN"), run.stdout),
+                (String::new(), format!("{printed}reached\n").into()),
+                "{before}"
+            );
+        }
+    }
+    let never_given = format!(r#"[ -z "$HF_TOKEN" ] && exit 1; {TRAIN}"#);
+    assert!(Case::script(&never_given).made().script().starts_with(r#"[ -z "$HF_TOKEN" ]"#));
 }
 
 #[test]

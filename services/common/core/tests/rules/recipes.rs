@@ -1,6 +1,7 @@
 //! Recipes that users write.
 
 use preflight_core::recipe::Recipe;
+use serde_json::json;
 
 use crate::fixtures::*;
 
@@ -139,4 +140,29 @@ fn a_bad_recipe_is_refused_with_its_cause() {
 fn a_recipe_with_no_synthetic_data_says_so_and_does_not_apply() {
     Case::script("python sft.py --output_dir o --per_device_train_batch_size 1")
         .stops("NEEDS_RECIPE", "no synthetic data");
+}
+
+#[test]
+fn a_word_after_an_overridden_option_goes_only_if_it_is_known_to_be_one_of_its_values() {
+    let case = |arguments: &str| {
+        Case::script(&format!("python own.py {arguments}")).recipe(
+            "name: own\nmatch: {programs: [own.py]}\narguments:\n\
+             - {keys: [max_steps], set: '{steps}', accepts: '\\d+', reason: r}\n\
+             - {keys: [run_name, tags, data_path, eval_at_steps], drop: true, reason: r}\n\
+             - {keys: [mirror], drop: true, accepts: '\\w+( \\w+)*', reason: r}",
+        )
+    };
+    for arguments in ["--max_steps 900 large", "--run_name my large", "--eval_at_steps 1 2 large"] {
+        case(arguments).stops("NEEDS_RECIPE", "whether `large` is one of its values");
+    }
+    let lists = "large --tags a b --data_path 0.3 /a 0.7 /b --eval_at_steps 1 2 --mirror c d --max_steps 900";
+    assert_eq!(case(lists).made().launched().join(" "), "own.py large --max_steps 1");
+}
+
+#[test]
+fn an_option_goes_with_the_emptied_credential_that_was_its_value() {
+    let case =
+        Case::script("python own.py --api_key $API_KEY --width 8").recipe("name: own\nmatch: {programs: [own.py]}");
+    let made = case.container("envFrom", json!([{ "secretRef": { "name": "s" } }])).made();
+    assert_eq!((made.env("API_KEY"), made.script().contains("--api_key")), (String::new(), false));
 }
