@@ -64,6 +64,32 @@ fn a_program_that_fails_keeps_its_message_and_exit_code() {
 }
 
 #[test]
+fn a_failure_is_announced_after_its_reason_and_before_exit_handlers_that_would_wait() {
+    require!(UserNamespaces);
+    for (failure, status) in
+        [("sys.exit(\"no data\")", 1), ("raise ValueError(\"no data\")", 1), ("sys.exit(print(\"no data\") or 3)", 3)]
+    {
+        let trainer = format!("import atexit, sys; atexit.register(print, \"waiting for peers\"); {failure}");
+        let log = Slice::tpu(1, 1).run_one(&image("python"), &format!("launch -c '{trainer}'")).log;
+        let last = Vec::from_iter(log.lines().filter(|line| !line.is_empty()).rev().take(3));
+        assert_eq!(last[..2], ["waiting for peers", &format!("PREFLIGHT_FAILED {status}")], "{log}");
+        assert!(last[2].ends_with("no data"), "{log}");
+    }
+}
+
+#[test]
+fn an_ignored_exception_is_reported_in_one_piece_on_a_line_of_its_own() {
+    require!(UserNamespaces);
+    let trainer =
+        "import os\nclass Broken:\n  def __del__(self): self.missing\nos.write(2, b\"another rank\"); Broken()";
+    for environment in ["python", "jax-old"] {
+        let ending = Slice::tpu(1, 1).run_one(&image(environment), &format!("launch -c '{trainer}'"));
+        assert!(ending.log.contains("another rank\nException ignored"), "{}", ending.log);
+        ending.assert_logs("AttributeError");
+    }
+}
+
+#[test]
 fn a_forked_child_prints_no_evidence_and_a_closed_stream_loses_none() {
     require!(UserNamespaces);
     let trainer = "import os, sys; os.fork() or sys.exit(0); os.wait(); sys.stdout.close(); os.close(1)";

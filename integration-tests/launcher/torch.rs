@@ -93,6 +93,7 @@ fn hugging_faces_trainer_takes_full_batches_saves_nothing_and_shows_nan() {
         assert_eq!(finite.collect::<Vec<_>>(), [!poison; 2], "{}", ending.log);
         assert_eq!(ending.log.matches("batch 3\n").count(), 2, "{}", ending.log);
         assert!(!ending.log.contains("/tmp/preflight/output/"), "{}", ending.log);
+        assert_eq!(ending.log.contains("the norm of the gradient is nan"), poison, "{}", ending.log);
         assert_proves(&[ending], ("cpu", "cpu"), 1, 1);
     }
 }

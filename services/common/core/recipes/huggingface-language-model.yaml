@@ -80,6 +80,7 @@ refuse:
   use_cpu: &enabled '(?i)(true|1|yes|t|y)?'
   no_cuda: *enabled
 harness: |
+  import math
   import os
   import random
   import tempfile
@@ -97,7 +98,7 @@ harness: |
   def shrink(module):
       from torch.utils.data import Subset
 
-      load = module.Trainer.get_train_dataloader
+      load, log = module.Trainer.get_train_dataloader, module.Trainer.log
 
       def load_full_batches(self):
           # A short last batch would need less memory than production's.
@@ -107,7 +108,14 @@ harness: |
           self.train_dataset = data.select(rows) if hasattr(data, "select") else Subset(data, rows)
           return load(self)
 
-      module.Trainer.get_train_dataloader = load_full_batches
+      def log_and_check(self, logs, *args, **kwargs):
+          # Such a step has a finite loss, and ruins the weights. Only fp16 expects it, and skips the step.
+          norm = float(logs.get("grad_norm") or 0)
+          if not math.isfinite(norm) and not (self.args.fp16 or self.accelerator.mixed_precision == "fp16"):
+              print(f"the norm of the gradient is {norm}", flush=True)
+          return log(self, logs, *args, **kwargs)
+
+      module.Trainer.get_train_dataloader, module.Trainer.log = load_full_batches, log_and_check
       # The scripts save at the end whatever the settings say, and the pod's scratch space is small.
       module.Trainer.save_model = lambda *args, **kwargs: None
 

@@ -69,6 +69,7 @@ arguments:
     accepts: *boolean
     reason: the logged loss proves the step
 keep:
+  - '#1'
   - model_name
   - pretrained_model_name_or_path
   - per_device_batch_size

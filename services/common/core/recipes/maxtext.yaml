@@ -100,6 +100,11 @@ env:
     drop: true
     reason: it turns on uploads whatever the settings say
 keep:
+  - '#1'
+  - base_config
+  - decoder_block
+  - opt_type
+  - '*_host_offload'
   - model_name
   - 'base_*_dim'
   - 'base_num_*'

@@ -6,14 +6,26 @@ use crate::{json::Json, pod, quantity};
 
 /// Leaves out what the API server would fill in or drop, and writes quantities alike.
 pub(crate) fn respell(workload: &mut Value) {
-    workload.each_mut(&mut |value| {
-        if value.at("containers").is_array() {
-            pod_spec(value);
-        }
+    each_pod(workload, |spec| {
+        pod_spec(spec);
+        quantities(spec);
     });
     // A Job with no labels is given its template's.
     let inherited = workload["spec"]["template"]["metadata"]["labels"].clone();
     workload.slot("metadata").retain_under("labels", |key, value| inherited[key] != *value);
+}
+
+/// Leaves out of its pods what the API server would fill in.
+pub(crate) fn omit_defaults(workload: &mut Value) {
+    each_pod(workload, pod_spec);
+}
+
+fn each_pod(workload: &mut Value, visit: fn(&mut Value)) {
+    workload.each_mut(&mut |value| {
+        if value.at("containers").is_array() {
+            visit(value);
+        }
+    });
 }
 
 /// Removes the fields that have these values.
@@ -39,7 +51,6 @@ fn pod_spec(spec: &mut Value) {
         {
             omit_under(volume, kind, &defaults);
         }
-        volume.pointer_mut("/emptyDir/sizeLimit").into_iter().for_each(quantity);
     }
     for list in pod::CONTAINER_LISTS {
         spec.items_under(list).iter_mut().for_each(container);
@@ -72,9 +83,19 @@ fn container(container: &mut Value) {
     for probe in ["startupProbe", "readinessProbe", "livenessProbe"] {
         container.get_mut(probe).into_iter().for_each(|probe| probe.each_mut(&mut |part| omit(part, &defaults)));
     }
-    for side in ["/resources/limits", "/resources/requests"] {
-        let amounts = container.pointer_mut(side).and_then(Value::as_object_mut);
-        amounts.into_iter().flatten().for_each(|(_, amount)| quantity(amount));
+}
+
+fn quantities(spec: &mut Value) {
+    for volume in spec.items_under("volumes") {
+        volume.pointer_mut("/emptyDir/sizeLimit").into_iter().for_each(quantity);
+    }
+    for list in pod::CONTAINER_LISTS {
+        for container in spec.items_under(list) {
+            for side in ["/resources/limits", "/resources/requests"] {
+                let amounts = container.pointer_mut(side).and_then(Value::as_object_mut);
+                amounts.into_iter().flatten().for_each(|(_, amount)| quantity(amount));
+            }
+        }
     }
 }
 

@@ -95,6 +95,12 @@ impl Source {
                 wanted.extend(others.last().map_or_default(references));
             }
         }
+        // A Service that was meant for these pods under another name shows that none has the right one.
+        if subdomain.is_some() && !others.iter().any(|other| other["kind"] == "Service") {
+            others.extend(
+                objects.into_iter().find(|other| other["kind"] == "Service" && kinds::selects(other, &workload)),
+            );
+        }
         for object in others.iter_mut().chain([&mut workload]) {
             strip_export(object);
             mask::mask_object(object);

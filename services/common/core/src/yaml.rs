@@ -1,5 +1,7 @@
 //! YAML as kubectl reads it.
 
+use std::borrow::Cow;
+
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_saphyr::Options;
@@ -22,8 +24,13 @@ pub fn decode(bytes: &[u8]) -> Result<String, Refusal> {
 
 /// The objects in YAML or JSON documents, with lists flattened and null fields left out.
 pub fn read(text: &str) -> Result<Vec<Value>, Refusal> {
-    let documents: Vec<Value> = serde_saphyr::from_str_multiple_with_options(bounded(text)?, options())
-        .map_err(|error| refusal(text, &error))?;
+    // kubectl prints several objects as JSON with nothing between them.
+    let text: Cow<'_, str> = match bounded(text)?.starts_with('{') {
+        true => text.replace("\r\n", "\n").replace("}\n{", "}\n---\n{").into(),
+        false => text.into(),
+    };
+    let documents: Vec<Value> =
+        serde_saphyr::from_str_multiple_with_options(&text, options()).map_err(|error| refusal(&text, &error))?;
     let mut objects = Vec::new();
     for (index, mut document) in documents.into_iter().enumerate().filter(|(_, document)| !document.is_null()) {
         drop_nulls(&mut document);

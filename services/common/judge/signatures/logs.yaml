@@ -48,6 +48,7 @@
     - 'Could not find TensorRT|Could not load dynamic library .libnvinfer|Unable to initialize backend .rocm.'
     - '.MessageFactory. object has no attribute .GetPrototype.'
     - 'All attempts to get a Google authentication bearer token failed'
+    - 'select_algorithm.*(No valid triton configs|out of resource)'
     - '\bConfig param \w+: '
     - '(?i)\b(best|min|lowest|initial|previous)[ _]\w*[ _]?loss\W{1,4}inf\b'
 - means: {only: tpu}
@@ -95,6 +96,8 @@
     - '(?i)(^|[^\w-])(train(ing)?[_/]|lm_|total_|avg_|reduced_train_)?loss["\x27]?\s*[:=]\s*["\x27]?(tensor\(|Array\()?[-+]?(nan|inf|infinity)\b'
     - '(?i)[:,|] (train )?loss (nan|-?inf)(,| \||$)'
     - 'Aborting training due to (NaN|Inf)|found NaN in local (forward loss|grad norm)|Unexpected result (nan|inf)'
+    # Megatron, torchtitan and the Transformers recipe's harness. In fp16, a norm that is not finite only skips a step.
+    - 'number of nan iterations: +[1-9]|\bstep: +\d+ +loss: +\S+ +grad_norm: +(nan|inf)\b|the norm of the gradient is (nan|inf)\b'
 - means: {cause: NON_FINITE_LOSS, force: suspect}
   matches:
     - 'FloatingPointError: |returned nan values|loss scale already at minimum'

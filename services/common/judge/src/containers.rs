@@ -19,6 +19,18 @@ const SIGTERM: i32 = 143;
 /// The guard's exit code: the script ended well, though the launcher did not.
 const GUARD: i32 = 87;
 
+impl Cause {
+    /// What a bad exit status means, if nothing else explains it.
+    pub(crate) fn of_status(status: i32) -> Self {
+        match status {
+            SIGTERM => Self::Terminated,
+            126 | 127 => Self::CommandFailed,
+            GUARD => Self::NoEvidence,
+            _ => Self::NonZeroExit,
+        }
+    }
+}
+
 /// The faults of a pod's containers. `done_at` is when the trainers that its servers serve had ended.
 pub(crate) fn faults(
     member: Member<'_>,
@@ -75,12 +87,7 @@ fn crash(name: &str, log: &Log, bad_exit: Option<&Exit>, expected: &Expectation)
         Some(from_status(cause.cause?, remark.message.clone()))
     };
     logged.or_else(from_message).or_else(|| {
-        let cause = match exit.code {
-            SIGTERM => Cause::Terminated,
-            126 | 127 => Cause::CommandFailed,
-            GUARD => Cause::NoEvidence,
-            _ => Cause::NonZeroExit,
-        };
+        let cause = Cause::of_status(exit.code);
         let last = if remark.message.is_empty() { log.last_lines(1) } else { remark.message.clone() };
         let after = if last.is_empty() { last } else { format!(", after: {last}") };
         Some(from_status(cause, format!("{name} exited with {}{after}", exit.code)))

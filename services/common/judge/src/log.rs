@@ -12,6 +12,8 @@ use crate::{Cause, cause::Standing, observations::Millis, signatures::pattern};
 pub(crate) const NEAR: u64 = 12;
 /// The same for a line that its writer marked as no more than a warning.
 const NEAR_FOR_HINTS: u64 = 3;
+/// How many lines may follow the last word of a wait, if the process is to count as still waiting.
+const NEAR_FOR_HANGS: u64 = 40;
 
 /// Python's exceptions for a mistake in the program itself.
 static MISTAKE: LazyLock<Regex> = LazyLock::new(|| {
@@ -97,6 +99,11 @@ pub struct Hit {
 impl Log {
     pub(crate) fn first(&self, force: Force) -> Option<&Hit> {
         self.hits.iter().find(|hit| hit.force == force)
+    }
+
+    /// The line that shows the process stuck, unless it has had much to say since.
+    pub(crate) fn hang(&self) -> Option<&Hit> {
+        self.first(Force::Hang).filter(|hit| hit.position + NEAR_FOR_HANGS >= self.position)
     }
 
     /// The line that best names why the process failed, given that it did.

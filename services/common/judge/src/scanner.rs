@@ -27,6 +27,10 @@ const MAX_HITS: usize = 12;
 const SPARE_STARTS: usize = 64;
 /// How many lines after the first fatal one may still add to its cause.
 const AFTERMATH: u64 = 40;
+/// The launcher's word that the trainer has failed, with its status. The process may not end for minutes.
+const FAILED: &str = "PREFLIGHT_FAILED ";
+/// XLA's word that a wait which it had warned of is over.
+const UNSTUCK: &str = "Thread is unstuck";
 const TRACEBACK: &str = "Traceback (most recent call last):";
 
 struct Syntax {
@@ -155,6 +159,12 @@ fn without_prefix(line: &str) -> &str {
     SYNTAX.prefix.find(line.as_bytes()).and_then(|prefix| line.get(prefix.end()..)).unwrap_or(line)
 }
 
+/// Whether a line of a traceback is a frame of what starts the program.
+fn is_top_frame(line: &str) -> bool {
+    line.contains("File \"") && line.contains("runpy")
+        || line.contains("File \"/preflight/launcher.py\"") && line.ends_with(", in <module>")
+}
+
 /// Whether the line's writer marked it as less than an error. The first mark counts, as later ones are quoted.
 fn is_mild(line: &str) -> bool {
     let start = head(line, 160).as_bytes();
@@ -182,6 +192,9 @@ impl Reader {
                     self.starts.insert(start);
                 }
                 return;
+            }
+            if let Some(status) = body.strip_prefix(FAILED).and_then(|status| status.parse().ok()) {
+                return self.read_failure(status);
             }
             self.keep(line);
             self.log.position += u64::from(!indented && !body.is_empty());
@@ -228,6 +241,21 @@ impl Reader {
             self.log.evidence.push(Sighting { text: json.to_owned(), at: self.now });
             self.log.hits.retain(|hit| hit.force != Force::Hang);
         }
+    }
+
+    /// Whatever would explain that status at the container's end is now known to be the cause.
+    fn read_failure(&mut self, status: i32) {
+        if self.log.first(Force::Fatal).is_some() {
+            return;
+        }
+        let unexplained = || {
+            let text = format!("the trainer exited with {status}, after: {}", self.log.last_lines(1));
+            self.sighted(Cause::of_status(status), Force::Fatal, text.trim_suffix(", after: "))
+        };
+        let mut hit = self.log.cause().cloned().unwrap_or_else(unexplained);
+        (hit.force, hit.position, hit.line.at) = (Force::Fatal, self.log.position, self.now);
+        self.log.hits.push(hit);
+        self.news = true;
     }
 
     fn read_step(&mut self, line: &str) {
@@ -277,8 +305,8 @@ impl Reader {
 
     fn read_traceback(&mut self, line: &str, body: &str, force: Force) {
         if body.starts_with([' ', '\t']) || body.contains("]   ") {
-            // A handled exception's trace starts at its handler. One that reaches runpy has left the whole program.
-            if force != Force::Fatal && body.contains("File \"") && body.contains("runpy") {
+            // A handled exception's trace starts at its handler. One that reaches the top has left the whole program.
+            if force != Force::Fatal && is_top_frame(body) {
                 self.traceback = Some(Force::Fatal);
                 self.hit(Cause::Crash, Force::Fatal, line);
             }
@@ -287,7 +315,7 @@ impl Reader {
         self.last_traceback = self.traceback.take();
         let exception = self.sighted(Cause::Crash, force, line);
         let opened = |hit: &&mut Hit| (hit.cause, hit.force) == (Cause::Crash, force);
-        let is_heading = |hit: &&mut Hit| hit.line.text.ends_with(TRACEBACK) || hit.line.text.contains("runpy");
+        let is_heading = |hit: &&mut Hit| hit.line.text.ends_with(TRACEBACK) || is_top_frame(&hit.line.text);
         if let Some(hit) = self.log.hits.iter_mut().find(opened).filter(is_heading) {
             let at = hit.line.at;
             *hit = exception;
@@ -302,6 +330,9 @@ impl Reader {
 
     /// Says whether any rule matched. The line of an exception has the force of its traceback.
     fn match_signatures(&mut self, line: &str, body: &str, traceback: Option<Force>) -> bool {
+        if self.log.first(Force::Hang).is_some() && line.contains(UNSTUCK) {
+            self.log.hits.retain(|hit| hit.force != Force::Hang);
+        }
         let Some(rule) = LOGS.on(self.rules.platform, line) else { return false };
         let (Some(cause), Some(force)) = (rule.cause, rule.force) else { return true };
         let force = match traceback {
@@ -335,6 +366,7 @@ impl Reader {
         match (known, crashed_at) {
             (_, Some(crash)) if position > crash + AFTERMATH => return,
             (Some(i), Some(crash)) if self.log.hits[i].position + NEAR >= crash => return,
+            (Some(i), None) if force == Force::Hang => return self.log.hits[i].position = position,
             (Some(_), None) if force > Force::Hint => return,
             // Until a crash the latest is kept, since that is the one that may turn out to be near it.
             (Some(i), _) => drop(self.log.hits.remove(i)),

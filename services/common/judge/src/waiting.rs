@@ -8,7 +8,6 @@ use regex::bytes::Regex;
 use crate::{
     Cause, Observations, Phase, Timeline,
     fault::Fault,
-    log::Force,
     observations::{Millis, Pod},
     pods::{Member, members, trainers_ended_at},
     signatures::{NOTICES, NoticeRule, pattern},
@@ -178,7 +177,7 @@ pub(crate) fn out_of_time(seen: &Observations, expected: &Expectation) -> Fault 
         let running = members(seen, expected).flat_map(|member| member.trainers().flatten().map(move |t| (member, t)));
         let running: Vec<_> = running.filter(|(_, trainer)| trainer.exit.is_none()).collect();
         let logs = members(seen, expected).flat_map(|m| m.pod.containers.values().map(move |c| (m, &c.log)));
-        let stuck = logs.filter_map(|(member, log)| Some((member, log.first(Force::Hang)?)));
+        let stuck = logs.filter_map(|(member, log)| Some((member, log.hang()?)));
         if let Some((member, hit)) = stuck.min_by_key(|(_, hit)| hit.line.at) {
             return Fault::of_hit(hit).on(member.name, member.pod);
         }

@@ -1,9 +1,11 @@
-"""Prints the evidence."""
+"""Prints the evidence, and the other lines that the judge relies on."""
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import functools
+import io
 import json
 import os
 import sys
@@ -26,12 +28,16 @@ def channel() -> tuple[int, dict[str, Any]]:
     return output, {"v": 1, "nonce": os.environ.get("PREFLIGHT_NONCE", ""), "start": start}
 
 
-def publish(reports: list[Report]) -> None:
-    """Prints the evidence, and returns only if all of it is good."""
-    output, heading = channel()
+def flush() -> None:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):
             stream.flush()
+
+
+def publish(reports: list[Report]) -> None:
+    """Prints the evidence, and returns only if all of it is good."""
+    output, heading = channel()
+    flush()
     for report in reports:
         if "error" in report:
             report.update(ok=False, error=report["error"][:300])
@@ -45,3 +51,23 @@ def publish(reports: list[Report]) -> None:
 def give_up(reason: str) -> None:
     """Ends a run that can prove nothing about the job, for better or worse."""
     publish([{**new_report("harness"), "error": reason}])
+
+
+def announce_failure(error: BaseException) -> None:
+    """Says that the workload failed: after Python has said why, and before exit handlers wait for peers, as JAX's do."""
+    status = error.code if isinstance(error, SystemExit) and isinstance(error.code, int) else 1
+
+    def announce() -> None:
+        flush()
+        os.write(channel()[0], f"\nPREFLIGHT_FAILED {status}\n".encode())
+
+    # Registered last, so run first.
+    atexit.register(announce)
+
+
+def report_whole(ignored: sys.UnraisableHookArgs) -> None:
+    """Python reports an ignored exception in pieces. Mixed with another rank's, they would read as a crash."""
+    with contextlib.redirect_stderr(io.StringIO()) as text:
+        sys.__unraisablehook__(ignored)
+    with contextlib.suppress(OSError):
+        os.write(2, f"\n{text.getvalue()}".encode(errors="replace"))

@@ -15,12 +15,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from .checks import new_report, recording
-from .evidence import channel, give_up, publish
+from .evidence import announce_failure, channel, give_up, publish, report_whole
 from .following import run_here
 from .hooks import after_import, intercept
 from .overrides import override
 from .plan import HARNESS, PLAN, SCRATCH
-from .program import enter
+from .program import enter, succeeded
 from .ray_job import run_on_ray
 
 
@@ -54,13 +54,20 @@ def main(arguments: list[str]) -> None:
         print(__doc__, file=sys.stderr)
         sys.exit(2)
     channel()
+    sys.unraisablehook = report_whole
     mark_finished = mark_start()
     run = enter(arguments)
     if PLAN["overrides"]:
         prepare("config", lambda: override(arguments, PLAN["overrides"]))
     if PLAN["harness"]:
         prepare("harness", run_harness)
-    publish(run_on_ray(run) if PLAN["mode"] == "ray" else run_here(run))
+    process = os.getpid()
+    try:
+        publish(run_on_ray(run) if PLAN["mode"] == "ray" else run_here(run))
+    except (Exception, SystemExit) as error:
+        if os.getpid() == process and not succeeded(error):
+            announce_failure(error)
+        raise
     mark_finished()
 
 

@@ -30,6 +30,9 @@ use crate::{
 
 /// Variables that say where code is loaded from.
 const CODE_PATHS: [&str; 5] = ["PYTHONPATH", "PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "TPU_LIBRARY_PATH"];
+/// Variables that decide whether a job compiles, fits its memory and reaches its peers.
+const TUNING: &[&str] =
+    &["JAX_DISABLE_JIT", "XLA_PYTHON_CLIENT_*", "PYTORCH_*ALLOC_CONF", "NCCL_NET*", "NCCL_*_DISABLE"];
 const ONE_SLICE: &str = "there is one slice";
 
 /// What the launcher does about settings that only the image knows.
@@ -224,7 +227,7 @@ fn set_variables(trainer: &Trainer<'_>, place: &Place<'_>, rewrite: &mut Rewrite
     let added = steps.iter().filter(|step| matches!(step.action, Action::Set(_))).flat_map(|step| &step.keys);
     for name in distinct(trace.variable_names().chain(added.map(String::as_str))) {
         if let Some(step) = steps.iter().find(|step| crate::glob::any(&step.keys, name)) {
-            if lists(KEPT_VARIABLES, name) && trainer.recipe.text.is_some() {
+            if (lists(KEPT_VARIABLES, name) || lists(TUNING, name)) && trainer.recipe.text.is_some() {
                 return Err(mends(trainer.recipe, name));
             }
             rewrite.set_variable(name, step.value(), matches!(step.action, Action::Set(_)), &step.reason)?;

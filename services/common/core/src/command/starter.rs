@@ -1,10 +1,11 @@
 //! Puts the trainer under the launcher, and works out how many processes it starts.
 
 use preflight_shell::UNKNOWN;
+use serde_json::Value;
 
 use super::{
     GUARD, LAUNCHER, Place,
-    entry::{Program, Starter},
+    entry::{Entry, Program, Starter},
     rewrite::{Rewrite, Words},
     survey::Trainer,
 };
@@ -125,7 +126,7 @@ fn mpirun(
             return Err(unsure("the number of MPI processes is known only at run time"));
         }
         Some(value) => value.parse().unwrap_or(0),
-        None => mpi["slotsPerWorker"].as_u64().unwrap_or(1) * u64::from(hosts),
+        None => per_host(&trainer.entry, mpi)?.saturating_mul(hosts.into()),
     };
     if count != u64::from(hosts) && count != u64::from(hosts * place.devices) {
         return Err(unsure(format!(
@@ -144,4 +145,16 @@ fn mpirun(
         words.insert(rewrite, 1, &passed, "each rank needs the run's variables")?;
     }
     Ok(count != u64::from(hosts))
+}
+
+/// The processes that mpirun starts on each host when it is given no total.
+fn per_host(entry: &Entry, mpi: &Value) -> Result<u64, Stop> {
+    let direct = entry.option(&["npernode", "N", "ppn", "perhost"]).map(|option| option.value.as_str());
+    let mapping = entry.option(&["map_by"]).and_then(|option| option.value.strip_prefix("ppr:"));
+    let count = match direct.or(mapping.map(|mapping| mapping.split_once(":node").map_or(mapping, |(count, _)| count)))
+    {
+        Some(count) => count.parse().ok(),
+        None => Some(mpi["slotsPerWorker"].as_u64().unwrap_or(1)),
+    };
+    count.ok_or_else(|| unsure("the number of MPI processes is known only at run time"))
 }

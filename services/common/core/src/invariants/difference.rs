@@ -1,15 +1,18 @@
 //! Compares a candidate with what the rules make of its source.
 
-use std::sync::Arc;
+use std::{ops::RangeInclusive, sync::Arc};
 
 use serde_json::Value;
 
 use super::violation;
 use crate::{
+    canonical,
     changes::{Notes, brief},
+    glob,
     json::{Json, field, item},
     launcher::{GUARD_FILE, HARNESS_FILE, LAUNCHER_FILE, PLAN_FILE},
     mask::mask_object,
+    quantity,
     rules::{Built, MAX_GRACE_SECONDS},
     settings::Timeouts,
     source::title,
@@ -19,6 +22,11 @@ use crate::{
 
 /// The longest deadline or TTL that is accepted, unless a longer one was asked for. Each run gets its own anyway.
 const MAX_SECONDS: u64 = 24 * 3600;
+
+const EMPTY_BY_DEFAULT: [&str; 6] = ["status", "env", "resources", "securityContext", "args", "tolerations"];
+/// Node labels that choose among kinds of hardware, of which the job might get a lesser one.
+const CHOOSING_HARDWARE: &[&str] =
+    &["*gpu*", "*tpu*", "*accelerator*", "*instance-*", "*machine-*", "*compute-class", "*nvidia.com/*", "*/arch"];
 
 /// Finding codes, by a part of the path that differs. The first that fits applies.
 const CODES: &[(&[&str], &str)] = &[
@@ -37,9 +45,12 @@ const CODES: &[(&[&str], &str)] = &[
 ];
 
 /// Returns the differences that are not harmless, and takes those that are into the preflight.
-pub(super) fn reconcile(built: &mut Built, candidate: &[Value], name: &str, timeouts: Timeouts) -> Vec<Finding> {
-    let expected = built.template.render(name, timeouts);
-    let mut comparison = Comparison { findings: Vec::new(), notes: &mut built.notes };
+pub(super) fn reconcile(built: &mut Built, mut candidate: Vec<Value>, name: &str, timeouts: Timeouts) -> Vec<Finding> {
+    let mut expected = built.template.render(name, timeouts);
+    candidate.iter_mut().chain([&mut expected.workload]).for_each(canonical::omit_defaults);
+    let not_covered = &mut built.expectation.not_covered;
+    let mut comparison =
+        Comparison { findings: Vec::new(), notes: &mut built.notes, not_covered, workload: &expected.workload };
     let mut unclaimed: Vec<&Value> = candidate.iter().collect();
     let template = Arc::make_mut(&mut built.template);
     let templates = template.dependents.iter_mut().chain([&mut template.workload]);
@@ -67,6 +78,8 @@ pub(super) fn reconcile(built: &mut Built, candidate: &[Value], name: &str, time
 struct Comparison<'a> {
     findings: Vec<Finding>,
     notes: &'a mut Notes,
+    not_covered: &'a mut Vec<String>,
+    workload: &'a Value,
 }
 
 impl Comparison<'_> {
@@ -103,28 +116,33 @@ impl Comparison<'_> {
         let place = field(path, key);
         let is_empty =
             value.as_object().is_some_and(serde_json::Map::is_empty) || value.as_array().is_some_and(Vec::is_empty);
-        // A prefix marks a key that some controller acts on. A selector only narrows where the pods may go.
-        let descriptive =
-            !key.contains('/') && key != "job-name" && key != "controller-uid" || key.starts_with("app.kubernetes.io/");
-        let describes = path.ends_with("metadata.labels") || path.ends_with("metadata.annotations");
+        let is_default = is_empty && EMPTY_BY_DEFAULT.contains(&key) || key == "suspend" && *value == false;
+        let is_label = value.as_str().is_some_and(is_label_value);
         if value.is_object() && (place.ends_with("metadata.annotations") || place.ends_with("spec.nodeSelector")) {
             value.entries().for_each(|(inner, value)| self.addition(&place, inner, value, template.slot(key)));
-        } else if value.is_string()
+        } else if path.ends_with("spec.nodeSelector") && is_label && !glob::any(CHOOSING_HARDWARE, key) {
+            self.notes.set(template, path, key, value.clone(), "the candidate's author narrowed where it runs");
+            self.not_covered.push(format!("nodes without the label {key}={}, which the job may use too", value.text()));
+        } else if (path.ends_with("metadata.labels") && is_label
+            || path.ends_with("metadata.annotations") && value.is_string())
             && !value.mentions(NAME)
-            && (describes && descriptive || path.ends_with("spec.nodeSelector"))
+            && self.only_describes(path, key)
         {
-            self.notes.set(
-                template,
-                path,
-                key,
-                value.clone(),
-                "the candidate's author added it, and it changes nothing that runs",
-            );
-        } else if !(is_empty
-            && matches!(key, "status" | "env" | "resources" | "securityContext" | "args" | "tolerations"))
-        {
+            let reason = "the candidate's author added it, and it changes nothing that runs";
+            self.notes.set(template, path, key, value.clone(), reason);
+        } else if !is_default {
             self.differs(&place, &Value::Null, value);
         }
+    }
+
+    /// A prefix marks a key that some controller acts on. Any key counts if a pod reads it.
+    fn only_describes(&self, path: &str, key: &str) -> bool {
+        let is_plain =
+            !key.contains('/') && key != "job-name" && key != "controller-uid" || key.starts_with("app.kubernetes.io/");
+        let all = format!("metadata.{}", path.rsplit('.').next().unwrap_or_default());
+        let (one, mut is_read) = (format!("{all}['{key}']"), false);
+        self.workload.each(&mut |value| is_read |= [&all, &one].iter().any(|read| value.at("fieldPath") == *read));
+        is_plain && !is_read
     }
 
     fn differs(&mut self, path: &str, expected: &Value, given: &Value) {
@@ -138,9 +156,17 @@ impl Comparison<'_> {
         let what = match (expected, given) {
             (Value::Null, _) => format!("`{}` is not in the source", brief(given)),
             (_, Value::Null) => format!("`{}` is missing", brief(expected)),
+            (Value::String(expected), Value::String(given))
+                if expected.split_whitespace().eq(given.split_whitespace()) =>
+            {
+                "its blanks or line ends differ".to_owned()
+            }
             (Value::String(expected), Value::String(given)) => {
                 let (expected, given) = (where_it_parts(expected, given), where_it_parts(given, expected));
                 format!("it has `{}` where `{}` belongs", brief(&given.into()), brief(&expected.into()))
+            }
+            _ if let Some(range) = allowed_seconds(path, expected) => {
+                format!("it is `{}`, and must be from {} to {}", brief(given), range.start(), range.end())
             }
             _ => format!("it is `{}`, and must be `{}`", brief(given), brief(expected)),
         };
@@ -150,16 +176,31 @@ impl Comparison<'_> {
 
 /// Whether two values differ in nothing that a run would show. The expected one is what runs.
 fn is_equivalent(path: &str, expected: &Value, given: &Value) -> bool {
-    let at_most = |limit: u64, least: u64| {
-        given.as_u64().is_some_and(|seconds| (least..=limit.max(expected.as_u64().unwrap_or(0))).contains(&seconds))
-    };
-    match path.rsplit('.').next().unwrap_or_default() {
-        "activeDeadlineSeconds" => at_most(MAX_SECONDS, 1),
-        "ttlSecondsAfterFinished" => at_most(MAX_SECONDS, 0),
-        "terminationGracePeriodSeconds" => at_most(MAX_GRACE_SECONDS, 0),
-        "namespace" => given.is_null() && path.ends_with("metadata.namespace"),
-        _ => path.contains(".resources.") && !expected.is_object() && brief(expected) == brief(given),
+    let is_amount = [".resources.limits", ".resources.requests", ".sizeLimit"].iter().any(|part| path.contains(part));
+    match allowed_seconds(path, expected) {
+        Some(range) => given.as_u64().is_some_and(|seconds| range.contains(&seconds)),
+        None if is_amount => quantity::billionths(expected).is_some_and(|it| quantity::billionths(given) == Some(it)),
+        None => given.is_null() && path.ends_with("metadata.namespace"),
     }
+}
+
+/// What a deadline, a TTL or a grace period may be.
+fn allowed_seconds(path: &str, expected: &Value) -> Option<RangeInclusive<u64>> {
+    let (least, most) = match path.rsplit('.').next()? {
+        "activeDeadlineSeconds" => (1, MAX_SECONDS),
+        "ttlSecondsAfterFinished" => (0, MAX_SECONDS),
+        "terminationGracePeriodSeconds" => (0, MAX_GRACE_SECONDS),
+        _ => return None,
+    };
+    Some(least..=most.max(expected.as_u64()?))
+}
+
+fn is_label_value(text: &str) -> bool {
+    let inner = ['-', '_', '.'];
+    text.len() <= 63
+        && text.trim_matches(inner) == text
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || inner.contains(&c))
+        && !text.contains(NAME)
 }
 
 /// The words of a text from where it first differs from another to where it last does.

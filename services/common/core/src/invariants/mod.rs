@@ -184,11 +184,19 @@ fn compare(
         (Draft::Stopped { verdict, .. }, _) if findings.is_empty() || matches!(verdict.outcome, Outcome::Fail(_)) => {
             return Err(Rejection::Judged(Box::new(verdict.clone())));
         }
+        (Draft::Stopped { verdict, .. }, _) => {
+            // There is no derived preflight to start from.
+            let remedy =
+                "`preflight derive` must first accept the source: see NEEDS_RECIPE. Then start from what it prints.";
+            findings.truncate(MAX_FINDINGS - 1);
+            findings.iter_mut().for_each(|finding| remedy.clone_into(&mut finding.remedy));
+            return Err(failed([findings, verdict.findings.clone()].concat()));
+        }
         _ => return Err(failed(findings)),
     };
     let mut built = as_drafted.clone();
-    let name = own["metadata"]["labels"][labels::RUN].as_str().unwrap_or(own["metadata"]["name"].text());
-    findings.extend(difference::reconcile(&mut built, &objects, name, choices.timeouts));
+    let name = own["metadata"]["labels"][labels::RUN].as_str().unwrap_or(own["metadata"]["name"].text()).to_owned();
+    findings.extend(difference::reconcile(&mut built, objects, &name, choices.timeouts));
     if !findings.is_empty() {
         return Err(failed(findings));
     }

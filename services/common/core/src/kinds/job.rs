@@ -10,7 +10,6 @@ use crate::{
     pod,
     shape::{Platform, Shape},
     source,
-    stop::Stop,
     template::NAME,
 };
 
@@ -19,7 +18,8 @@ pub(super) fn read(job: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
     let shape = measure(&mut roles, reader)?;
     let subdomain = job["spec"]["template"]["spec"]["subdomain"].text();
     let service = source::find(reader.others, "Service", subdomain);
-    let served = service.is_none_or(|service| selects(service, job));
+    let under_another_name = || reader.others.iter().any(|other| other["kind"] == "Service" && selects(other, job));
+    let served = service.map_or_else(|| !under_another_name(), |service| selects(service, job));
     check_wiring(job["spec"]["completionMode"] == "Indexed" && !subdomain.is_empty() && served, &shape, job, reader);
     reader.notes.change(
         "spec.parallelism",
@@ -42,7 +42,7 @@ pub(super) fn read(job: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
 }
 
 /// Whether a Service is headless, and selects a Job's pods.
-fn selects(service: &Value, job: &Value) -> bool {
+pub(crate) fn selects(service: &Value, job: &Value) -> bool {
     let has = |(key, value): (&String, &Value)| match key.as_str() {
         "job-name" | "batch.kubernetes.io/job-name" => value == source::name(job),
         _ => {
@@ -50,7 +50,12 @@ fn selects(service: &Value, job: &Value) -> bool {
                 || brief(&job["spec"]["template"]["metadata"]["labels"][key]) == brief(value)
         }
     };
-    service["spec"]["clusterIP"] == "None" && service["spec"]["selector"].entries().all(has)
+    let namespaces = service["metadata"]["namespace"].as_str().zip(job["metadata"]["namespace"].as_str());
+    let selector = &service["spec"]["selector"];
+    service["spec"]["clusterIP"] == "None"
+        && namespaces.is_none_or(|(one, other)| one == other)
+        && selector.entries().next().is_some()
+        && selector.entries().all(has)
 }
 
 /// The role that a Job's spec describes. Its other fields survive, unless they allow retries or belong to one Job.
@@ -64,6 +69,9 @@ pub(super) fn role(
     let parallelism = pod::count(spec, path, "parallelism")?.unwrap_or(1);
     let size = pod::count(spec, path, "completions")?.map_or(parallelism, |completions| completions.min(parallelism));
     let mut role = Role::new(name, format!("{path}.template"), &spec["template"], groups, size)?;
+    if role.template["spec"]["restartPolicy"] == "Always" {
+        reader.invalid(format!("{path}: a Job's pods may not have `restartPolicy: Always`"), "Use Never or OnFailure.");
+    }
     role.fields = spec.without("template");
     let retries =
         ["podFailurePolicy", "backoffLimitPerIndex", "maxFailedIndexes", "podReplacementPolicy", "successPolicy"];
@@ -78,10 +86,9 @@ pub(super) fn check_wiring(wired: bool, shape: &Shape, workload: &Value, reader:
     let by_hand = ["TPU_WORKER_HOSTNAMES", "TPU_PROCESS_ADDRESSES"].iter().any(|name| workload.mentions(name));
     let names_hosts = workload.mentions(&format!("{}-", source::name(workload))) && workload.mentions("-0.");
     if shape.hosts_per_slice > 1 && !wired && (names_hosts || shape.platform == Platform::Tpu && !by_hand) {
-        reader.stop(Stop::broken(
-            "UNWIRED_GANG",
-            "its hosts cannot find one another: that takes an Indexed Job whose pods have a subdomain, and a Service that selects them",
+        reader.unwired(
+            "that takes an Indexed Job whose pods have a subdomain, and a Service of that name that selects them",
             "Set `completionMode: Indexed` and the pods' `subdomain`, with a headless Service of that name.",
-        ));
+        );
     }
 }

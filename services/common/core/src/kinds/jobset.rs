@@ -6,7 +6,9 @@ use super::{Frame, INDEX, Reader, Rename, Role, Slice, Supplied, job, measure::m
 use crate::{
     Refusal,
     json::{Json, item},
-    pod, source,
+    pod,
+    shape::Platform,
+    source,
     stop::Stop,
     template::NAME,
 };
@@ -49,6 +51,13 @@ pub(super) fn read(set: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
     let shape = measure(&mut roles, reader)?;
     job::check_wiring(!unindexed && spec["network"]["enableDNSHostnames"] != false, &shape, set, reader);
 
+    let per_node =
+        set["metadata"]["annotations"]["alpha.jobset.sigs.k8s.io/exclusive-topology"] == "kubernetes.io/hostname";
+    if shape.platform == Platform::Tpu && per_node && roles.iter().any(|role| role.chips() > 0 && role.size > 1) {
+        let message = "its exclusive topology is one node, which cannot hold the hosts of a slice";
+        reader.invalid(message, "Set the annotation to cloud.google.com/gke-nodepool.");
+    }
+
     let flat = matches!(roles.as_slice(), [only] if only.groups == 1 || only.size == 1);
     let mut renames = Vec::new();
     let mut reads_names =
@@ -58,7 +67,7 @@ pub(super) fn read(set: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
         let path = item("spec.replicatedJobs", 0, replicated);
         reader.notes.change(&format!("{path}.replicas"), before.groups, role.groups, "one slice stands for all");
         let prefix = format!("{name}-{}-", replicated["name"].text());
-        reads_names |= set.mentions(&prefix) || reader.others.iter().any(|other| other.mentions(&prefix));
+        reads_names |= set.mentions(&prefix) || reader.mentions(&prefix);
         renames.extend(host_renames(&prefix, role, flat));
         supply_labels(role, before, flat);
     }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    Reader, Role, Slice, Supplied,
+    Injection, Reader, Role, Slice, Supplied,
     ranked::{Ranked, variables},
 };
 use crate::{
@@ -16,6 +16,7 @@ use crate::{
 };
 
 const PATH: &str = "spec.leaderWorkerTemplate";
+const TPU_VARIABLES: [&str; 2] = ["TPU_WORKER_HOSTNAMES", "TPU_WORKER_ID"];
 
 pub(super) fn read(set: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusal> {
     let group = &set["spec"]["leaderWorkerTemplate"];
@@ -36,15 +37,20 @@ pub(super) fn read(set: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
     reader.notes.change("spec.replicas", groups, 1, "one group stands for all");
 
     let leader = gang.host(0, 0);
-    let mut env = variables([
+    let env = variables([
         ("LWS_LEADER_ADDRESS", literal(&leader)),
         ("LWS_GROUP_SIZE", literal(gang.size())),
         ("LWS_WORKER_INDEX", gang.rank()),
     ]);
+    gang.supply(&env, Injection { initial: true, first: true }, reader);
+    gang.check_host_numbers(true, reader);
     // GKE does this for an Indexed Job, but not across the Jobs of a JobSet.
-    if gang.shape.platform == Platform::Tpu && gang.roles.len() > 1 {
+    let sets_them = |container: &Value| TPU_VARIABLES.iter().any(|name| container["env"].named(name).is_some());
+    let by_hand = gang.roles.iter().flat_map(|role| pod::containers(&role.template)).any(sets_them);
+    if gang.shape.platform == Platform::Tpu && gang.roles.len() > 1 && !by_hand {
         let hosts: Vec<String> = gang.hosts().flat_map(|(_, hosts)| hosts).collect();
-        env.extend(variables([("TPU_WORKER_HOSTNAMES", literal(hosts.join(","))), ("TPU_WORKER_ID", gang.rank())]));
+        let env = variables([(TPU_VARIABLES[0], literal(hosts.join(","))), (TPU_VARIABLES[1], gang.rank())]);
+        gang.supply(&env, Injection::default(), reader);
     }
     let labels = [
         ("name", literal(NAME)),
@@ -60,5 +66,5 @@ pub(super) fn read(set: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
         );
     }
     let name = source::name(set);
-    Ok(gang.finish(&env, &[(format!("{name}-0.{name}"), leader)], reader))
+    Ok(gang.finish(&[(format!("{name}-0.{name}"), leader)], reader))
 }

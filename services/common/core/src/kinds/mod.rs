@@ -16,6 +16,7 @@ mod volcano;
 use std::collections::BTreeMap;
 
 pub(crate) use self::{
+    job::selects,
     mpi::LAUNCHER as MPI_LAUNCHER,
     ray::{HEAD as RAY_HEAD, SUBMITTER as RAY_SUBMITTER},
     train_job::runtime_reference,
@@ -102,9 +103,24 @@ pub(crate) struct Reader<'a> {
 }
 
 impl Reader<'_> {
+    /// Whether the workload, or anything that it refers to, has some text.
+    fn mentions(&self, text: &str) -> bool {
+        self.others.iter().chain([self.workload]).any(|object| object.mentions(text))
+    }
+
     /// Records why there can be no preflight, though the shape can still be told.
     fn stop(&mut self, stop: Stop) {
         self.obstacle.get_or_insert(stop);
+    }
+
+    /// Records a fault for which the job's controller would not run it, and which reshaping would mend.
+    fn invalid(&mut self, message: impl Into<String>, remedy: &str) {
+        self.stop(Stop::broken("INVALID_JOB", message, remedy));
+    }
+
+    /// Records that the job's hosts would not find one another, as a preflight's always do.
+    fn unwired(&mut self, why: impl std::fmt::Display, remedy: &str) {
+        self.stop(Stop::broken("UNWIRED_GANG", format!("its hosts cannot find one another: {why}"), remedy));
     }
 }
 
@@ -170,6 +186,15 @@ pub(crate) struct Role {
     pub supplied: BTreeMap<String, Supplied>,
 }
 
+/// Where a controller puts its variables. They replace the source's own of the same names.
+#[derive(Debug, Clone, Copy, Default)]
+struct Injection {
+    /// In init containers too.
+    initial: bool,
+    /// Before the source's, which can then refer to them as `$(NAME)`.
+    first: bool,
+}
+
 /// A label that a variable may read.
 #[derive(Debug, Clone)]
 pub(crate) struct Supplied {
@@ -212,22 +237,22 @@ impl Role {
         pod::chips(&self.template)
     }
 
-    /// Sets variables that the source's controller would have set. Those that the source sets itself win.
-    fn supply(&mut self, notes: &mut Notes, variables: &[(String, Value)]) {
-        for container in self.template.slot("spec").items_under("containers") {
-            let path = pod::container_path(&self.path, "containers", container);
-            let mut supplied = json!({});
-            for (name, setting) in variables.iter().filter(|(name, _)| container["env"].named(name).is_none()) {
-                pod::set_env(&mut supplied, name, setting);
-                let value = setting.get("value").unwrap_or(&setting["valueFrom"]["fieldRef"]["fieldPath"]);
-                notes.change(
-                    &format!("{path}.env[{name}]"),
-                    Value::Null,
-                    value.clone(),
-                    "the source's controller sets it",
-                );
+    /// Sets variables as the source's controller would have.
+    fn supply(&mut self, notes: &mut Notes, variables: &[(String, Value)], how: Injection) {
+        for list in pod::CONTAINER_LISTS.into_iter().filter(|list| *list == "containers" || how.initial) {
+            for container in self.template.slot("spec").items_under(list) {
+                let (path, own) = (pod::container_path(&self.path, list, container), container["env"].items().len());
+                for (name, setting) in variables {
+                    let value =
+                        |it: &Value| it.get("value").unwrap_or(&it["valueFrom"]["fieldRef"]["fieldPath"]).clone();
+                    let before = pod::set_env(container, name, setting).unwrap_or_default();
+                    let place = format!("{path}.env[{name}]");
+                    notes.change(&place, value(&before), value(setting), "the source's controller sets it");
+                }
+                if how.first {
+                    container.items_under("env").rotate_left(own);
+                }
             }
-            container.slot("env").list().append(supplied.slot("env").list());
         }
     }
 

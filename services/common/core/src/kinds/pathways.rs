@@ -33,7 +33,7 @@ pub(super) fn read(job: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
     let hosts = (total / chips.max(1)).max(1);
 
     let instance = format!("--instance_type={version}{}:{topology}", if chips == 8 { "1t" } else { "" });
-    let head = head(spec, &[&format!("--instance_count={slices}"), &instance])?;
+    let head = head(spec, &[&format!("--instance_count={slices}"), &instance], reader)?;
     let mut worker = worker(spec, chips);
     let selector = worker.slot("spec").slot("nodeSelector");
     *selector = workers["nodeSelector"].clone();
@@ -62,19 +62,23 @@ pub(super) fn read(job: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
     jobset::read(&set, reader)
 }
 
-fn head(spec: &Value, instances: &[&str]) -> Result<Value, Refusal> {
+fn head(spec: &Value, instances: &[&str], reader: &mut Reader<'_>) -> Result<Value, Refusal> {
     let mut template = pod::read_template(&spec["controller"]["template"], "spec.controller.template")?;
     let main = spec["controller"]["mainContainerName"].as_str().unwrap_or("main");
     let pod = template.slot("spec");
     let containers = pod.items_under("containers");
-    let at = containers.iter().position(|container| container["name"] == main).unwrap_or(0);
+    let at = containers.iter().position(|container| container["name"] == main);
+    if at.is_none() && !reader.mentions("JAX_BACKEND_TARGET") {
+        let why = format!("the controller points only a container named `{main}` at Pathways, and there is none");
+        reader.unwired(why, "Give the trainer's container as `mainContainerName`.");
+    }
     for (name, setting) in [
         ("PATHWAYS_HEAD", coordinator()),
         ("JAX_PLATFORMS", literal("proxy")),
         ("XCLOUD_ENVIRONMENT", literal("GCP")),
         ("JAX_BACKEND_TARGET", literal("grpc://$(PATHWAYS_HEAD):29000")),
     ] {
-        pod::set_env(&mut containers[at], name, &setting);
+        at.map(|at| pod::set_env(&mut containers[at], name, &setting));
     }
     let arguments = [&["--node_type=resource_manager"], instances].concat();
     let env = [("HOST_ADDRESS", coordinator()), ("TPU_SKIP_MDS_QUERY", literal("true"))];

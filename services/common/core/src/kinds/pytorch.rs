@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    Reader, Role, Slice,
+    Injection, Reader, Role, Slice,
     ranked::{Ranked, variables},
 };
 use crate::{
@@ -28,7 +28,7 @@ pub(super) fn read(job: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
             roles.push(Role::new(name, format!("{path}.template"), &replica["template"], 1, size)?);
         }
     }
-    let gang = Ranked::new(roles, false, reader)?;
+    let mut gang = Ranked::new(roles, false, reader)?;
     let first = &gang.roles[0];
     let ports = first.template["spec"]["containers"][0]["ports"].named("pytorchjob-port");
     let port = ports.and_then(|port| port["containerPort"].as_u64()).unwrap_or(DEFAULT_PORT);
@@ -63,10 +63,12 @@ pub(super) fn read(job: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
     let mut hosts = Vec::new();
     for (role, addresses) in gang.hosts() {
         let prefix = format!("{}-{role}-", source::name(job));
-        if reader.others.iter().chain([job]).any(|object| object.mentions(&prefix)) {
+        if reader.mentions(&prefix) {
             let named = addresses.into_iter().take(MAX_RENAMED_HOSTS).enumerate();
             hosts.extend(named.map(|(index, address)| (format!("{prefix}{index}"), address)));
         }
     }
-    Ok(gang.finish(&env, &hosts, reader))
+    gang.supply(&env, Injection::default(), reader);
+    gang.check_host_numbers(false, reader);
+    Ok(gang.finish(&hosts, reader))
 }

@@ -2,8 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{Frame, Reader, Rename, Role, Slice, jobset::LABELS, measure::measure};
-use crate::{Refusal, json::Json, pod, shape::Shape, source, template::NAME};
+use super::{Frame, Injection, Reader, Rename, Role, Slice, jobset::LABELS, measure::measure};
+use crate::{Refusal, json::Json, pod, shape::Shape, source, stop::Stop, template::NAME};
+
+const JOB_INDEX: &str = "JOB_COMPLETION_INDEX";
 
 /// A gang that becomes one Indexed Job if its roles' pods are alike, and else a JobSet with a Job for each pod.
 pub(super) struct Ranked {
@@ -77,13 +79,36 @@ impl Ranked {
         self.parts.iter().enumerate().map(move |(part, (name, size))| (name.as_str(), addresses(part, *size)))
     }
 
-    /// Gives every pod the controller's variables. `hosts` are pods' names in the source, each with its address.
-    pub fn finish(
-        mut self,
-        variables: &[(String, Value)],
-        hosts: &[(String, String)],
-        reader: &mut Reader<'_>,
-    ) -> Slice {
+    /// Gives every pod variables of the controller's.
+    pub fn supply(&mut self, variables: &[(String, Value)], how: Injection, reader: &mut Reader<'_>) {
+        self.roles.iter_mut().for_each(|role| role.supply(&mut reader.notes, variables, how));
+    }
+
+    /// Declines a script that takes its rank from its host's name, unless the names keep their numbers. Those of a
+    /// source's roles each start at 0, unless they are `in_sequence`.
+    pub fn check_host_numbers(&self, in_sequence: bool, reader: &mut Reader<'_>) {
+        if self.parts.len() > 1 && !(in_sequence && self.merged()) && reader.mentions("HOSTNAME##*-") {
+            reader.stop(Stop::declined(
+                "it takes a number from its hosts' names, and a preflight's are numbered differently",
+                "Use the variable in which the job's controller gives each pod its rank.",
+            ));
+        }
+    }
+
+    /// `hosts` are pods' names in the source, each with its address.
+    pub fn finish(mut self, hosts: &[(String, String)], reader: &mut Reader<'_>) -> Slice {
+        // Production's pods are no Job's, and so lack what a Job would fill in.
+        if reader.mentions(JOB_INDEX) {
+            for role in &mut self.roles {
+                pod::each_container(&mut role.template, &role.path, |path, container| {
+                    if container["env"].named(JOB_INDEX).is_none() {
+                        pod::set_env(container, JOB_INDEX, &pod::literal(""));
+                        let reason = "the source's controller does not set it";
+                        reader.notes.change(&format!("{path}.env[{JOB_INDEX}]"), Value::Null, "", reason);
+                    }
+                });
+            }
+        }
         let service = regex::escape(source::name(reader.workload));
         let rename = |(name, address): &(String, String)| Rename {
             hint: name.clone(),
@@ -93,7 +118,6 @@ impl Ranked {
             ),
             replacement: format!("${{1}}{address}"),
         };
-        self.roles.iter_mut().for_each(|role| role.supply(&mut reader.notes, variables));
         let frame = if self.merged() { Frame::Job(NAME.to_owned()) } else { Frame::JobSet(json!({})) };
         Slice { shape: self.shape, frame, roles: self.roles, renames: hosts.iter().map(rename).collect() }
     }

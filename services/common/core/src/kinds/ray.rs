@@ -19,6 +19,15 @@ pub(super) fn read(job: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
     if spec["entrypoint"].text().trim().is_empty() {
         return Err(Refusal::at("spec.entrypoint", "there is no program to run"));
     }
+    if spec["shutdownAfterJobFinishes"] != true
+        && (spec["suspend"] == true || spec["ttlSecondsAfterFinished"].as_u64() > Some(0))
+    {
+        let message = "KubeRay refuses a TTL, or `suspend`, unless `shutdownAfterJobFinishes` is true";
+        reader.invalid(message, "Set `shutdownAfterJobFinishes: true`.");
+    }
+    if spec["submitterPodTemplate"].is_object() {
+        reader.notes.does_not_cover("the job's own submitter pod");
+    }
     let cluster = spec.slot("rayClusterSpec");
     let group = |name: &str, path: String, mut fields: Value, groups, size| {
         let template = fields.remove("template").unwrap_or_default();
@@ -31,8 +40,9 @@ pub(super) fn read(job: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
         let count = |key| pod::count(workers, &path, key);
         // A group that the autoscaler starts from nothing is tested at its smallest.
         let least = u32::from(cluster["enableInTreeAutoscaling"] == true && pod::chips(&workers["template"]) > 0);
-        let (groups, size) =
-            (count("replicas")?.max(count("minReplicas")?).unwrap_or(0).max(least), count("numOfHosts")?);
+        let asked = count("replicas")?.max(count("minReplicas")?).unwrap_or(0).max(least);
+        let most = workers["maxReplicas"].as_u64().and_then(|most| u32::try_from(most).ok());
+        let (groups, size) = (most.map_or(asked, |most| asked.min(most)), count("numOfHosts")?);
         roles.push(group(&format!("workers-{index}"), path.clone(), workers.clone(), groups, size.unwrap_or(1))?);
     }
     let shape = measure(&mut roles, reader)?;
@@ -48,6 +58,12 @@ pub(super) fn read(job: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
         &["serviceType", "headService", "enableIngress"],
         "nothing is exposed",
     );
+    let Role { template, path, .. } = &mut roles[0];
+    pod::each_container(template, path, |path, container| {
+        notes.remove_where(container, path, "env", |name, _| {
+            (name == "RAY_REDIS_ADDRESS").then_some("the head would keep its state in production's Redis")
+        });
+    });
     let replaced = [
         "submitterPodTemplate",
         "submitterConfig",

@@ -13,6 +13,8 @@ use crate::{
 };
 
 const PORT: u16 = 29500;
+/// The name by which the controller knows the trainer's job, and its container.
+const NODE: &str = "node";
 const STEP: &str = "trainer.kubeflow.org/trainjob-ancestor-step";
 
 /// The runtime that an object refers to, if it is a TrainJob.
@@ -53,29 +55,61 @@ pub(super) fn read(job: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
         ));
     };
     replicated.remove("dependsOn");
-    replicated.remove("replicas");
     let role = replicated["name"].text().to_owned();
     let nodes = pod::count(trainer, "spec.trainer", "numNodes")?
         .or(pod::count(policy, "spec.mlPolicy", "numNodes")?)
         .unwrap_or(1);
-    let spec = replicated.slot("template").slot("spec");
-    merge(spec, &json!({ "parallelism": nodes, "completions": nodes }));
+    let groups = pod::count(replicated, &reference.name, "replicas")?.unwrap_or(1).max(1);
+    check_runtime(replicated, trainer, policy, (nodes, groups), reader);
+    let (spec, size) = (replicated.slot("template").slot("spec"), nodes.div_ceil(groups));
+    merge(spec, &json!({ "parallelism": size, "completions": size }));
     apply_overrides(spec.slot("template"), &job["spec"], &role);
 
     let containers = spec.slot("template").slot("spec").items_under("containers");
-    let at = containers.iter().position(|container| container["name"] == "node").unwrap_or(0);
+    let at = containers.iter().position(|container| container["name"] == NODE).unwrap_or(0);
     if let Some(container) = containers.get_mut(at) {
-        for (from, to) in
-            [("image", "image"), ("command", "command"), ("args", "args"), ("resourcesPerNode", "resources")]
-        {
-            trainer.get(from).into_iter().for_each(|value| *container.slot(to) = value.clone());
+        for key in ["image", "command", "args"] {
+            trainer.get(key).into_iter().for_each(|value| *container.slot(key) = value.clone());
         }
+        trainer.get("resourcesPerNode").into_iter().for_each(|resources| merge(container.slot("resources"), resources));
         container.slot("env").list().extend_from_slice(trainer["env"].items());
         for (variable, setting) in policy_variables(policy, trainer, nodes, &format!("{name}-{role}-0-0.{name}")) {
             pod::set_env(container, variable, &setting);
         }
     }
     jobset::read(&set, reader)
+}
+
+/// The controller finds the trainer by a label and two names, and passes over a runtime that lacks them.
+fn check_runtime(
+    replicated: &Value,
+    trainer: &Value,
+    policy: &Value,
+    (nodes, groups): (u32, u32),
+    reader: &mut Reader<'_>,
+) {
+    let template = &replicated["template"];
+    let supplied = policy_variables(policy, trainer, nodes, "");
+    let has_node = template["spec"]["template"]["spec"]["containers"].named(NODE).is_some();
+    if (trainer.is_object() || !supplied.is_empty()) && (template["metadata"]["labels"][STEP] != "trainer" || !has_node)
+    {
+        reader.invalid(
+            "the controller would find no trainer in its runtime, and apply none of the TrainJob's settings",
+            &format!("Label the runtime's job template `{STEP}: trainer`, and name its container `{NODE}`."),
+        );
+    }
+    if !supplied.is_empty() && nodes > 1 && replicated["name"] != NODE {
+        let why = format!("the controller has them meet in a replicated job named `{NODE}`, and the runtime has none");
+        reader.unwired(why, "Rename the runtime's job.");
+    }
+    if !nodes.is_multiple_of(groups) {
+        let message = format!("its {nodes} nodes cannot be shared among its runtime's {groups} replicas");
+        reader.invalid(message, "Have `numNodes` count the hosts of all slices.");
+    }
+    let mut reserved = supplied.iter().map(|(name, _)| name).filter(|name| name.starts_with("PET_"));
+    if let Some(name) = reserved.find(|name| trainer["env"].named(name).is_some()) {
+        reader.invalid(format!("spec.trainer.env sets {name}, which the controller reserves"), "Remove the variable.");
+    }
 }
 
 /// With no runtime to read, the TrainJob alone may still give the shape.

@@ -16,6 +16,9 @@ pub(super) fn one_slice(roles: &mut [Role], shape: &Shape, operator: &Operator, 
         let count = |option: &str| word.strip_prefix(option)?.parse::<u32>().ok();
         let miscounts = count("--instance_count=").is_some_and(|count| count != shape.slices)
             || count("--num_elastic_slices=") > Some(shape.slices);
+        if word == "--gcs_scratch_location=" {
+            return Err(Stop::broken("BAD_SETTING", "Pathways is given no bucket", "Give the job a `pathwaysDir`."));
+        }
         if miscounts {
             let message = format!("Pathways is told `{word}`, but the job has {} slices", shape.slices);
             return Err(Stop::broken("BAD_SETTING", message, "Make the count agree with the workers' replicas."));

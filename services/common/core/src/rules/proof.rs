@@ -103,8 +103,17 @@ fn not_covered(job: &Job<'_>, shrunk: &Shrunk, notes: &Notes) -> Vec<String> {
     let (recipe, slices) = (&shrunk.recipe, job.shape.slices);
     let general = [
         (true, "real data, checkpoints and any other storage".to_owned()),
-        (true, "the admission of the job itself: its namespace, account, Secrets, queue and priority".to_owned()),
+        (
+            true,
+            "the admission of the job itself: its required fields, namespace, account, Secrets, queue and priority"
+                .to_owned(),
+        ),
         (true, "whatever goes wrong only later: divergence, leaks, slowdowns and preemption".to_owned()),
+        (
+            job.choices.steps == 1 && recipe.matcher.code.is_none(),
+            "a second step, in which PyTorch's optimizers first add to the peak of memory: `--steps 2` runs one"
+                .to_owned(),
+        ),
         (slices > 1, format!("the other {} of the job's {slices} slices, and the network between them", slices - 1)),
         (
             shrunk.overrides.is_some(),

@@ -93,3 +93,11 @@ fn input_past_a_limit_is_refused() {
         assert!(["limit", "larger"].iter().any(|word| message.contains(word)), "{message}");
     }
 }
+
+#[test]
+fn json_objects_may_follow_one_another_as_kubectl_prints_them() {
+    let objects = [config_map("c", serde_json::json!({ "file": "}\n{" })), Case::script(TRAIN).objects.remove(0)];
+    for text in [format!("{}\n{}\n", objects[0], objects[1]), format!("{:#}\r\n{:#}", objects[0], objects[1])] {
+        assert_eq!(preflight_core::yaml::read(&text).unwrap(), objects);
+    }
+}

@@ -44,6 +44,9 @@ fn no_candidate_passes_that_breaks_an_invariant() {
         ("MAIN/image", json!("example.com/trainer:2"), "IMAGE_CHANGED"),
         ("POD/nodeSelector/cloud.google.com~1gke-tpu-accelerator", json!("tpu-v5-lite-podslice"), "SHAPE_CHANGED"),
         ("POD/nodeSelector/cloud.google.com~1gke-tpu-topology", json!("2x2"), "SHAPE_CHANGED"),
+        ("POD/nodeSelector/node.kubernetes.io~1instance-type", json!("ct6e-standard-4t"), "SHAPE_CHANGED"),
+        ("/2/metadata/labels/team", json!("ML research!"), "UNEXPLAINED_CHANGE"),
+        ("POD/dnsPolicy", json!("None"), "UNEXPLAINED_CHANGE"),
         ("MAIN/resources/limits/google.com~1tpu", json!(1), "SHAPE_CHANGED"),
         ("/2/spec/parallelism", json!(1), "SHAPE_CHANGED"),
         ("POD/affinity", json!(null), "SHAPE_CHANGED"),
@@ -132,4 +135,44 @@ fn a_candidate_for_an_unknown_program_cannot_be_vouched_for() {
     let recipe = "name: own\nmatch: {programs: [own.py]}\narguments: [{keys: [steps], set: '1', reason: short}]";
     let Err(Rejection::Judged(verdict)) = unknown().verify(&unknown().recipe(recipe).made().objects) else { panic!() };
     assert_eq!(verdict.findings[0].code, "NEEDS_RECIPE");
+}
+
+#[test]
+fn the_findings_on_a_careless_candidate_for_an_unknown_program_say_that_it_needs_a_recipe() {
+    let unknown = Case::script("python own.py --steps 9");
+    let Err(Rejection::Judged(verdict)) = unknown.verify(&unknown.objects) else { panic!() };
+    assert_eq!(verdict.findings.last().unwrap().code, "NEEDS_RECIPE");
+    assert!(verdict.findings[0].remedy.contains("NEEDS_RECIPE"), "{verdict:?}");
+}
+
+#[test]
+fn defaults_and_other_spellings_of_an_amount_are_no_change() {
+    for (pointer, value) in [
+        ("MAIN/imagePullPolicy", json!("IfNotPresent")),
+        ("POD/dnsPolicy", json!("ClusterFirst")),
+        ("POD/volumes/1/configMap/defaultMode", json!(420)),
+        ("MAIN/resources/limits/google.com~1tpu", json!("4")),
+        ("/2/spec/suspend", json!(false)),
+    ] {
+        assert_eq!(case().verify(&spoiled(pointer, value)).unwrap().preflight, case().made().verified.preflight);
+    }
+}
+
+#[test]
+fn an_added_selector_is_not_covered_and_no_change_hides_in_a_file_or_an_annotation() {
+    let narrowed = case().verify(&spoiled("POD/nodeSelector/pool", "b".into())).unwrap();
+    assert!(narrowed.verdict.not_covered.iter().any(|what| what.contains("pool=b")));
+
+    let flags =
+        json!({ "name": "XLA_FLAGS", "valueFrom": { "fieldRef": { "fieldPath": "metadata.annotations['flags']" } } });
+    let case = Case::script(TRAIN)
+        .container("env", json!([flags]))
+        .volume(json!({ "configMap": { "name": "c" } }))
+        .with(config_map("c", json!({ "a.resources.limits.yml": "#".repeat(300) + "\nwidth: 9" })));
+    let mut annotated = case.made().objects;
+    annotated[3]["spec"]["template"]["metadata"]["annotations"]["flags"] = "--x".into();
+    let smaller = Value::from(case.made().objects).to_string().replace("width: 9", "width: 1");
+    assert!(
+        case.verify(&annotated).is_err() && case.verify(&serde_json::from_str::<Vec<_>>(&smaller).unwrap()).is_err()
+    );
 }

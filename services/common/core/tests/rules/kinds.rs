@@ -244,7 +244,8 @@ fn one_group_of_a_leader_worker_set_stands_for_all() {
 fn a_train_job_is_read_with_its_runtime() {
     let mut node = cpu_pod("unused");
     node["spec"]["containers"][0]["name"] = "node".into();
-    let jobs = [replicated("dataset-initializer", 1, 1, cpu_pod("fetch")), replicated("node", 1, 1, node)];
+    let mut jobs = [replicated("dataset-initializer", 1, 1, cpu_pod("fetch")), replicated("node", 1, 1, node)];
+    jobs[1]["template"]["metadata"]["labels"]["trainer.kubeflow.org/trainjob-ancestor-step"] = "trainer".into();
     let mut runtime = object(
         "trainer.kubeflow.org/v1alpha1",
         "ClusterTrainingRuntime",

@@ -2,6 +2,7 @@
 
 mod authored;
 mod commands;
+mod controllers;
 mod fixtures;
 mod input;
 mod invariants;

@@ -166,3 +166,14 @@ fn an_option_goes_with_the_emptied_credential_that_was_its_value() {
     let made = case.container("envFrom", json!([{ "secretRef": { "name": "s" } }])).made();
     assert_eq!((made.env("API_KEY"), made.script().contains("--api_key")), (String::new(), false));
 }
+
+#[test]
+fn a_recipe_may_neither_swap_a_known_trainers_configuration_nor_tune_its_runtime() {
+    let recipe = |rules: &str| format!("name: own\nmatch: {{programs: [MaxText.train]}}\nstyle: assignments\n{rules}");
+    for (rules, key) in [
+        ("arguments: [{keys: ['#1'], replace: tiny.yml, reason: r}]", "#1"),
+        ("env: [{keys: [XLA_PYTHON_CLIENT_MEM_FRACTION], set: '0.99', reason: r}]", "XLA_PYTHON_CLIENT_MEM_FRACTION"),
+    ] {
+        Case::script(TRAIN).recipe(&recipe(rules)).is_refused(&format!("it changes `{key}`"));
+    }
+}

@@ -309,6 +309,51 @@
   code: HANG
   sample: |-
     E0304 10:00:00.000001   12 rendezvous.cc:9] This thread has been waiting for `all gather` for 10 seconds and may be stuck.
+- id: wait-that-ended
+  verdict: inconclusive
+  blame: none
+  code: RUN_TIMEOUT
+  sample: |-
+    E0304 10:00:00.000001   12 rendezvous.cc:9] This thread has been waiting for `all gather` for 10 seconds and may be stuck.
+    E0304 10:00:05.000001   12 rendezvous.cc:9] Thread is unstuck! Warning above was a false-positive.
+- id: crash-of-a-script-after-a-mild-line
+  verdict: fail
+  blame: workload
+  code: CRASH
+  sample: |-
+    INFO:root:checkpointing disabled
+    Traceback (most recent call last):
+      File "/preflight/launcher.py", line 900, in <module>
+        main(sys.argv[1:])
+      File "/app/train.py", line 88, in <module>
+        batch["labels"]
+    KeyError: 'labels'
+- id: exit-with-a-message-that-waits-for-peers
+  verdict: fail
+  blame: workload
+  code: NON_ZERO_EXIT
+  sample: |-
+    the vocabulary does not match the model
+    PREFLIGHT_FAILED 1
+- id: nan-gradient-of-torchtitan
+  accelerator: gpu
+  verdict: fail
+  blame: workload
+  code: NON_FINITE_LOSS
+  sample: |-
+    [titan] 2026-03-04 10:00:00,001 - root - INFO - step:  1  loss:  8.1234  grad_norm:     nan  memory: 1.39GiB(1.75%)
+- id: nan-iteration-of-megatron
+  accelerator: gpu
+  verdict: fail
+  blame: workload
+  code: NON_FINITE_LOSS
+  sample: |-
+    iteration        2/     100 | lm loss: 0.000000E+00 | number of skipped iterations:   1 | number of nan iterations:   1 |
+- id: kernel-that-autotuning-passes-over
+  accelerator: gpu
+  verdict: pass
+  sample: |-
+    ERROR:torch._inductor.select_algorithm:Exception No valid triton configs. OutOfMemoryError: out of resource: triton_mm Required: 300 Hardware limit:200
 - id: silent-hang
   verdict: inconclusive
   blame: none

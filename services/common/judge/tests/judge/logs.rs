@@ -68,3 +68,11 @@ fn a_log_that_lacks_the_start_line_which_its_evidence_names_is_no_pass() {
         assert!(passes || verdict.findings[0].code == "LOG_UNREADABLE", "{verdict:?}");
     }
 }
+
+#[test]
+fn a_wait_is_a_hang_only_while_little_else_has_been_logged_since() {
+    let (waits, goes_on) = ("Still waiting for 3 hosts to join\n", "compiling\n".repeat(50));
+    for (log, code) in [(format!("{waits}{goes_on}"), "RUN_TIMEOUT"), (format!("{waits}{goes_on}{waits}"), "HANG")] {
+        assert_eq!(Run::running(Tpu, 1).log(0, &log).verdict().findings[0].code, code);
+    }
+}
