@@ -133,3 +133,19 @@ fn each_harness_loads_on_python_3_9_and_imports_no_framework() {
         }
     }
 }
+
+#[test]
+fn megatrons_harness_asks_for_two_steps_and_follows_either_form_of_its_tokenizers_builder() {
+    require!(UserNamespaces);
+    let builder =
+        "def _build_tokenizer(*given): print('built', [getattr(it, 'tokenizer', it).tokenizer_type for it in given])";
+    let trainer = "import sys; from types import SimpleNamespace as N; from megatron.training.global_vars import _build_tokenizer as build\n\
+        settings = lambda: N(vocab_file='/tmp/preflight/gpt2-vocab.json', tokenizer_type='GPT2BPETokenizer')\n\
+        build(settings()); build(N(tokenizer=settings()), settings()); print(*sys.argv[-2:])";
+    let image =
+        image("python").file("/workspace/megatron/training/global_vars.py", builder).file("/workspace/t.py", trainer);
+    let ending = Slice::tpu(1, 1)
+        .harness(&recipe("megatron-lm").harness.unwrap())
+        .run_one(&image, "launch t.py --exit-interval 1");
+    ending.assert_logs("built ['NullTokenizer']\nbuilt ['NullTokenizer', 'NullTokenizer']\n--exit-interval 2\n");
+}

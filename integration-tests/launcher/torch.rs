@@ -77,14 +77,14 @@ fn pytorch_xla_is_probed_in_each_of_its_modes() {
 
 #[test]
 #[ignore = "slow"]
-fn hugging_faces_trainer_takes_full_batches_saves_nothing_and_shows_nan() {
+fn hugging_faces_trainer_takes_two_full_batches_saves_nothing_and_shows_nan() {
     require!(UserNamespaces);
     let recipe = recipe("huggingface-language-model");
     let rules = recipe.arguments.iter().filter_map(|rule| Some((&rule.keys[0], rule.set.as_ref()?)));
     let arguments: String = rules.map(|(key, value)| format!(" --{key} {value}")).collect();
-    let arguments = arguments.replace("{steps}", "2").replace("{scratch}", "/tmp/preflight");
+    let arguments = arguments.replace("{steps}", "1").replace("{scratch}", "/tmp/preflight");
     let proof = regex::Regex::new(recipe.proof.unwrap().pattern.as_str()).unwrap();
-    let slice = Slice::tpu(1, 1).plan(json!({"platform": "cpu", "steps": 2})).harness(&recipe.harness.unwrap());
+    let slice = Slice::tpu(1, 1).plan(json!({"platform": "cpu"})).harness(&recipe.harness.unwrap());
     for poison in [false, true] {
         let trainer = "launch /programs/run_clm.py --per_device_train_batch_size 3 --optim adamw_torch";
         let script = format!("{trainer} --poison {poison} {arguments} && find /tmp/preflight/output -type f");

@@ -83,7 +83,12 @@ harness: |
   import math
   import os
   import random
+  import sys
   import tempfile
+
+  # The optimizer's state is made as the first step ends, so only the second needs all of the memory.
+  total = max(steps, 2)
+  sys.argv += ["--max_steps", str(total)]
 
   # Long enough for a block of 128k tokens. Every rank gets here, and none may see half a file.
   words = random.Random(0).choices("the of and to in is that for on with as by at from it".split(), k=200_000)
@@ -103,7 +108,7 @@ harness: |
       def load_full_batches(self):
           # A short last batch would need less memory than production's.
           args, data = self.args, self.train_dataset
-          wanted = args.train_batch_size * args.gradient_accumulation_steps * args.world_size * steps
+          wanted = args.train_batch_size * args.gradient_accumulation_steps * args.world_size * total
           rows = [row % len(data) for row in range(wanted)]
           self.train_dataset = data.select(rows) if hasattr(data, "select") else Subset(data, rows)
           return load(self)

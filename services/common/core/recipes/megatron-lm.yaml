@@ -96,22 +96,29 @@ harness: |
   import sys
   from pathlib import Path
 
+  # The optimizer's state is made as the first step ends, so only the second needs all of the memory.
+  total = max(steps, 2)
+  sys.argv += ["--exit-interval", str(total)]
+
 
   def few_samples(count, *args, **kwargs):
       # Every rank would index mock data for the whole schedule, which takes minutes and gigabytes.
-      limit = sys.modules[count.__module__].get_args().global_batch_size * (steps + 1)
+      limit = sys.modules[count.__module__].get_args().global_batch_size * (total + 1)
       return tuple(size and min(size, limit) for size in count(*args, **kwargs))
 
 
-  def stand_in_tokenizer(build, args):
+  def stand_in_tokenizer(build, *given):
+      # Newer versions pass a container of settings before the arguments.
+      holders = [given[0].tokenizer, given[1]] if len(given) > 1 else given
       # Mock data takes only its size from the tokenizer. A path that was never on a volume is left to fail.
-      vocabulary = Path(args.vocab_file or "/").absolute()
+      vocabulary = Path(holders[0].vocab_file or "/").absolute()
       volume = next(folder for folder in (vocabulary, *vocabulary.parents) if folder.exists())
       if volume != vocabulary and volume != Path("/") and volume.is_mount():
-          if args.tokenizer_type != "GPT2BPETokenizer" or vocabulary.name != "gpt2-vocab.json":
+          if holders[0].tokenizer_type != "GPT2BPETokenizer" or vocabulary.name != "gpt2-vocab.json":
               give_up(f"the size of the model depends on {vocabulary}, which is on a production volume")
-          args.tokenizer_type, args.vocab_size = "NullTokenizer", 50257
-      return build(args)
+          for holder in filter(None, holders):
+              holder.tokenizer_type, holder.vocab_size = "NullTokenizer", 50257
+      return build(*given)
 
 
   intercept("megatron.training.training", "get_train_valid_test_num_samples", few_samples)

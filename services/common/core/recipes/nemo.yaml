@@ -48,6 +48,8 @@ harness: |
   import os
 
   SETTINGS = {
+      # The optimizer's state is made as the first step ends, so only the second needs all of the memory.
+      "trainer.max_steps": max(steps, 2),
       "trainer.val_check_interval": 1,
       "trainer.limit_val_batches": 0,
       "trainer.limit_test_batches": 1,

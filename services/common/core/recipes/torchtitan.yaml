@@ -54,7 +54,8 @@ harness: |
       "torchtitan.config_manager": ("ConfigManager", "parse_args"),
   }
   SETTINGS = {
-      "training.steps": steps,
+      # The optimizer's state is made as the first step ends, so only the second needs all of the memory.
+      "training.steps": max(steps, 2),
       "metrics.log_freq": 1,
       "metrics.loggers": [],
       **dict.fromkeys(["dump_folder", "job.dump_folder"], f"{scratch}/output"),

@@ -110,7 +110,7 @@ fn not_covered(job: &Job<'_>, shrunk: &Shrunk, notes: &Notes) -> Vec<String> {
         ),
         (true, "whatever goes wrong only later: divergence, leaks, slowdowns and preemption".to_owned()),
         (
-            job.choices.steps == 1 && recipe.matcher.code.is_none(),
+            job.choices.steps == 1 && recipe.text.is_some() && recipe.extends.is_none(),
             "a second step, in which PyTorch's optimizers first add to the peak of memory: `--steps 2` runs one"
                 .to_owned(),
         ),
