@@ -75,17 +75,22 @@ fn a_failure_is_announced_after_its_reason_and_before_exit_handlers_that_would_w
         assert_eq!(last[..2], ["waiting for peers", &format!("PREFLIGHT_FAILED {status}")], "{log}");
         assert!(last[2].ends_with("no data"), "{log}");
     }
+    let trainer = "import sys, threading as t; t.Thread(target=lambda: t.main_thread().join() or print(\"thread ends\")).start(); sys.exit(3)";
+    for environment in ["python", "jax-old"] {
+        Slice::tpu(1, 1)
+            .run_one(&image(environment), &format!("launch -c '{trainer}'"))
+            .assert_logs("PREFLIGHT_FAILED 3\nthread ends");
+    }
 }
 
 #[test]
 fn an_ignored_exception_is_reported_in_one_piece_on_a_line_of_its_own() {
     require!(UserNamespaces);
-    let trainer =
-        "import os\nclass Broken:\n  def __del__(self): self.missing\nos.write(2, b\"another rank\"); Broken()";
+    let trainer = "import os\nclass Broken:\n  def __del__(self): self.missing\nos.write(2, b\"another rank\"); Broken(); os.kept = Broken(); exit(3)";
     for environment in ["python", "jax-old"] {
         let ending = Slice::tpu(1, 1).run_one(&image(environment), &format!("launch -c '{trainer}'"));
         assert!(ending.log.contains("another rank\nException ignored"), "{}", ending.log);
-        ending.assert_logs("AttributeError");
+        assert!(ending.log.contains("AttributeError") && !ending.log.contains("unraisablehook"), "{}", ending.log);
     }
 }
 

@@ -36,6 +36,9 @@ arguments:
   - keys: [aot_cache_dir]
     replace: '{scratch}/aot'
     reason: the compilation cache stays in the pod
+  - keys: [converted_weights_dir]
+    drop: true
+    reason: the pod has no room for a copy of the weights
   - keys: [checkpoint_every]
     set: '-1'
     accepts: *number
@@ -99,6 +102,10 @@ harness: |
 
 
   def log_last_step(write, writer, local_file, gcs_metrics, metrics, step, config):
+      # Wan 2.2 keeps the loss of the expert that it trained, and logs a total in which NaN counts as 0.
+      experts = [key for key in ("learning/loss_high", "learning/loss_low") if key in metrics["scalar"]]
+      if len(experts) == 1:
+          metrics["scalar"]["learning/loss"] = metrics["scalar"][experts[0]]
       # Each call logs the step before, so the last would never show.
       for _ in range(2 if step == config.max_train_steps - 1 else 1):
           write(writer, local_file, gcs_metrics, metrics, step, config)

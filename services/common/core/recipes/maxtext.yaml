@@ -91,7 +91,7 @@ arguments:
     replace: 'false'
     accepts: *boolean
     reason: nothing is reported or uploaded
-  - keys: [enable_diloco, enable_streaming_diloco, elastic_enabled]
+  - keys: [enable_diloco, enable_streaming_diloco, enable_threaded_diloco, diloco_bucketize_non_scanned, elastic_enabled]
     replace: 'false'
     accepts: *boolean
     reason: DiLoCo and elastic training work between slices
@@ -121,9 +121,11 @@ keep:
   - dtype
   - weight_dtype
   - gradient_accumulation_steps
-reads: [quant_cfg_path]
+reads: [quant_cfg_path, lora.lora_restore_path]
 refuse:
   hardware: cpu
+  # MaxText refuses it on synthetic data.
+  training_objective: block_diffusion
   # Synthetic batches have no chosen and rejected halves.
   use_dpo: '(?i)true|1|yes|on|t|y'
 conflicts:

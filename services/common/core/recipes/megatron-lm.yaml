@@ -58,12 +58,18 @@ arguments:
       - replication
       - replication-jump
       - replication-factor
+      - enable-ft-package
+      - calc-ft-timeouts
     drop: true
     reason: no checkpoint is read or written
   - keys: [tensorboard-dir]
     replace: '{scratch}/tensorboard'
     reason: output stays in the pod
-  - keys: [wandb-project, wandb-entity, wandb-exp-name, wandb-save-dir]
+  - keys: [wandb-project, wandb-entity, wandb-exp-name, wandb-save-dir, otel-enabled]
+    drop: true
+    reason: nothing is reported or uploaded
+env:
+  - keys: [MEGATRON_OTEL_ENABLED]
     drop: true
     reason: nothing is reported or uploaded
 keep:
@@ -85,6 +91,8 @@ refuse:
   use-checkpoint-args: '.*'
   moe-use-upcycling: '.*'
   logits-load-dir: '.*'
+  logits-save-dir: '.*'
+  varlen-sbhd-validation: '.*'
   fim-data: '.*'
   sft: '.*'
   skip-train: '.*'

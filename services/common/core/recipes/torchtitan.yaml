@@ -17,16 +17,13 @@ arguments:
   - keys: [output-dir, dump_folder, job.dump_folder]
     replace: '{scratch}/output'
     reason: output stays in the pod
+  # To drop an option would hide that this version's parser refuses it. The harness turns checkpoints and reporting off.
   - keys: [training.dataset_path, dataloader.dataset_path]
-    drop: true
+    replace: '{scratch}/data'
     reason: production data is not read
-  # The harness turns checkpoints off, and leaves their other options for the parser to check.
-  - keys: [checkpoint.folder, checkpoint.initial_load_path, resume-step]
-    drop: true
+  - keys: [checkpoint.folder, checkpoint.initial_load_path]
+    replace: '{scratch}/checkpoint'
     reason: no checkpoint is read or written
-  - keys: [metrics.enable_wandb]
-    drop: true
-    reason: nothing is reported or uploaded
 keep:
   - module
   - config
@@ -54,8 +51,8 @@ harness: |
       "torchtitan.config_manager": ("ConfigManager", "parse_args"),
   }
   SETTINGS = {
-      # The optimizer's state is made as the first step ends, so only the second needs all of the memory.
-      "training.steps": max(steps, 2),
+      # Only the second step has the optimizer's state in memory, and the third is captured as a CUDA graph.
+      "training.steps": max(steps, 3),
       "metrics.log_freq": 1,
       "metrics.loggers": [],
       **dict.fromkeys(["dump_folder", "job.dump_folder"], f"{scratch}/output"),
@@ -67,7 +64,7 @@ harness: |
 
   def shrink(config):
       data = repr(config.dataloader if hasattr(config, "dataloader") else config.training.dataset)
-      if not re.search(r"'c4|TextProcessor", data) or "Chat" in data:
+      if not re.search(r"'c4|TextProcessor", data) or re.search("Chat|IndexedJsonl", data):
           give_up("the recipe has synthetic data only for datasets of plain text")
       for key, value in SETTINGS.items():
           section, _, name = key.rpartition(".")

@@ -95,7 +95,7 @@ impl Source {
                 wanted.extend(others.last().map_or_default(references));
             }
         }
-        // A Service that was meant for these pods under another name shows that none has the right one.
+        // A Service that was meant for these pods under another name suggests that none has the right one.
         if subdomain.is_some() && !others.iter().any(|other| other["kind"] == "Service") {
             others.extend(
                 objects.into_iter().find(|other| other["kind"] == "Service" && kinds::selects(other, &workload)),

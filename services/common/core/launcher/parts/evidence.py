@@ -9,6 +9,7 @@ import io
 import json
 import os
 import sys
+import threading
 from typing import Any
 
 from .checks import new_report, worst
@@ -61,13 +62,22 @@ def announce_failure(error: BaseException) -> None:
         flush()
         os.write(channel()[0], f"\nPREFLIGHT_FAILED {status}\n".encode())
 
-    # Registered last, so run first.
-    atexit.register(announce)
+    # Registered last, so run first. The hooks of `threading` also come before the wait for the workload's threads.
+    getattr(threading, "_register_atexit", atexit.register)(announce)
 
 
-def report_whole(ignored: sys.UnraisableHookArgs) -> None:
-    """Python reports an ignored exception in pieces. Mixed with another rank's, they would read as a crash."""
-    with contextlib.redirect_stderr(io.StringIO()) as text:
-        sys.__unraisablehook__(ignored)
-    with contextlib.suppress(OSError):
-        os.write(2, f"\n{text.getvalue()}".encode(errors="replace"))
+def report_ignored_exceptions_whole() -> None:
+    """Python reports such an exception in pieces. Mixed with another rank's, they would read as a crash."""
+    # Late in its shutdown, Python has emptied the modules that these come from.
+    system, report, new_text, write = vars(sys), sys.unraisablehook, io.StringIO, os.write
+
+    def report_whole(ignored: sys.UnraisableHookArgs) -> None:
+        text, errors = new_text(), system["stderr"]
+        system["stderr"] = text
+        try:
+            report(ignored)
+        finally:
+            system["stderr"] = errors
+        write(2, f"\n{text.getvalue()}".encode(errors="replace"))
+
+    sys.unraisablehook = report_whole

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from .checks import new_report, recording
-from .evidence import announce_failure, channel, give_up, publish, report_whole
+from .evidence import announce_failure, channel, give_up, publish, report_ignored_exceptions_whole
 from .following import run_here
 from .hooks import after_import, intercept
 from .overrides import override
@@ -54,7 +54,7 @@ def main(arguments: list[str]) -> None:
         print(__doc__, file=sys.stderr)
         sys.exit(2)
     channel()
-    sys.unraisablehook = report_whole
+    report_ignored_exceptions_whole()
     mark_finished = mark_start()
     run = enter(arguments)
     if PLAN["overrides"]:

@@ -150,9 +150,8 @@ fn mpirun(
 /// The processes that mpirun starts on each host when it is given no total.
 fn per_host(entry: &Entry, mpi: &Value) -> Result<u64, Stop> {
     let direct = entry.option(&["npernode", "N", "ppn", "perhost"]).map(|option| option.value.as_str());
-    let mapping = entry.option(&["map_by"]).and_then(|option| option.value.strip_prefix("ppr:"));
-    let count = match direct.or(mapping.map(|mapping| mapping.split_once(":node").map_or(mapping, |(count, _)| count)))
-    {
+    let mapping = entry.option(&["map_by"]).and_then(|option| option.value.strip_prefix("ppr:")?.split_once(":node"));
+    let count = match direct.or(mapping.map(|(count, _)| count)) {
         Some(count) => count.parse().ok(),
         None => Some(mpi["slotsPerWorker"].as_u64().unwrap_or(1)),
     };

@@ -10,6 +10,7 @@ use crate::{
     pod,
     shape::{Platform, Shape},
     source,
+    stop::Stop,
     template::NAME,
 };
 
@@ -18,9 +19,18 @@ pub(super) fn read(job: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
     let shape = measure(&mut roles, reader)?;
     let subdomain = job["spec"]["template"]["spec"]["subdomain"].text();
     let service = source::find(reader.others, "Service", subdomain);
-    let under_another_name = || reader.others.iter().any(|other| other["kind"] == "Service" && selects(other, job));
-    let served = service.map_or_else(|| !under_another_name(), |service| selects(service, job));
+    let served = service.is_none_or(|service| selects(service, job));
     check_wiring(job["spec"]["completionMode"] == "Indexed" && !subdomain.is_empty() && served, &shape, job, reader);
+    let misnamed = reader.others.iter().find(|other| other["kind"] == "Service" && source::name(other) != subdomain);
+    if let Some(other) = misnamed.filter(|_| needs_wiring(&shape, job)) {
+        reader.stop(Stop::declined(
+            format!(
+                "its pods' subdomain is {subdomain}, but the Service that comes with it is {}",
+                source::name(other)
+            ),
+            "Make the two agree, or add the Service of the subdomain's name to the file.",
+        ));
+    }
     reader.notes.change(
         "spec.parallelism",
         job["spec"]["parallelism"].as_u64().filter(|_| shape.slices > 1),
@@ -83,12 +93,16 @@ pub(super) fn role(
 
 /// A preflight always has its hosts wired together, so it would pass a job that has not.
 pub(super) fn check_wiring(wired: bool, shape: &Shape, workload: &Value, reader: &mut Reader<'_>) {
-    let by_hand = ["TPU_WORKER_HOSTNAMES", "TPU_PROCESS_ADDRESSES"].iter().any(|name| workload.mentions(name));
-    let names_hosts = workload.mentions(&format!("{}-", source::name(workload))) && workload.mentions("-0.");
-    if shape.hosts_per_slice > 1 && !wired && (names_hosts || shape.platform == Platform::Tpu && !by_hand) {
+    if !wired && needs_wiring(shape, workload) {
         reader.unwired(
             "that takes an Indexed Job whose pods have a subdomain, and a Service of that name that selects them",
             "Set `completionMode: Indexed` and the pods' `subdomain`, with a headless Service of that name.",
         );
     }
+}
+
+fn needs_wiring(shape: &Shape, workload: &Value) -> bool {
+    let by_hand = || ["TPU_WORKER_HOSTNAMES", "TPU_PROCESS_ADDRESSES"].iter().any(|name| workload.mentions(name));
+    let names_hosts = workload.mentions(&format!("{}-", source::name(workload))) && workload.mentions("-0.");
+    shape.hosts_per_slice > 1 && (names_hosts || shape.platform == Platform::Tpu && !by_hand())
 }

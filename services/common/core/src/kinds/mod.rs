@@ -245,7 +245,12 @@ impl Role {
                 for (name, setting) in variables {
                     let value =
                         |it: &Value| it.get("value").unwrap_or(&it["valueFrom"]["fieldRef"]["fieldPath"]).clone();
-                    let before = pod::set_env(container, name, setting).unwrap_or_default();
+                    let before = container["env"].named(name).cloned().unwrap_or_default();
+                    // What the source's own variables make of its value stays as it was.
+                    if !how.first && container["env"].mentions(&format!("$({name})")) {
+                        container.slot("env").list().push(json!({ "name": name }));
+                    }
+                    pod::set_env(container, name, setting);
                     let place = format!("{path}.env[{name}]");
                     notes.change(&place, value(&before), value(setting), "the source's controller sets it");
                 }

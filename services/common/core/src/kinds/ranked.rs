@@ -87,7 +87,10 @@ impl Ranked {
     /// Declines a script that takes its rank from its host's name, unless the names keep their numbers. Those of a
     /// source's roles each start at 0, unless they are `in_sequence`.
     pub fn check_host_numbers(&self, in_sequence: bool, reader: &mut Reader<'_>) {
-        if self.parts.len() > 1 && !(in_sequence && self.merged()) && reader.mentions("HOSTNAME##*-") {
+        // As part of a longer word, it only names a file.
+        let is_read =
+            || ['=', ' ', '"', '(', '+'].iter().any(|before| reader.mentions(&format!("{before}${{HOSTNAME##*-}}")));
+        if self.parts.len() > 1 && !(in_sequence && self.merged()) && is_read() {
             reader.stop(Stop::declined(
                 "it takes a number from its hosts' names, and a preflight's are numbered differently",
                 "Use the variable in which the job's controller gives each pod its rank.",
@@ -98,7 +101,9 @@ impl Ranked {
     /// `hosts` are pods' names in the source, each with its address.
     pub fn finish(mut self, hosts: &[(String, String)], reader: &mut Reader<'_>) -> Slice {
         // Production's pods are no Job's, and so lack what a Job would fill in.
-        if reader.mentions(JOB_INDEX) {
+        // To Python, though, empty is not the same as unset.
+        let is_spelled = |forms: &[&str]| forms.iter().any(|form| reader.mentions(&form.replace('@', JOB_INDEX)));
+        if is_spelled(&["$@", "${@}", "${@:", "$(@)"]) && !is_spelled(&["'@'", "\"@\""]) {
             for role in &mut self.roles {
                 pod::each_container(&mut role.template, &role.path, |path, container| {
                     if container["env"].named(JOB_INDEX).is_none() {

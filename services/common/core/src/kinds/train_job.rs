@@ -7,6 +7,7 @@ use crate::{
     Reference, Refusal,
     changes::brief,
     json::{Json, merge},
+    labels,
     pod::{self, literal},
     source,
     stop::Stop,
@@ -73,7 +74,9 @@ pub(super) fn read(job: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
         }
         trainer.get("resourcesPerNode").into_iter().for_each(|resources| merge(container.slot("resources"), resources));
         container.slot("env").list().extend_from_slice(trainer["env"].items());
-        for (variable, setting) in policy_variables(policy, trainer, nodes, &format!("{name}-{role}-0-0.{name}")) {
+        for (variable, setting) in
+            policy_variables(policy, trainer, (nodes, groups), &format!("{name}-{role}-0-0.{name}"))
+        {
             pod::set_env(container, variable, &setting);
         }
     }
@@ -89,7 +92,7 @@ fn check_runtime(
     reader: &mut Reader<'_>,
 ) {
     let template = &replicated["template"];
-    let supplied = policy_variables(policy, trainer, nodes, "");
+    let supplied = policy_variables(policy, trainer, (nodes, groups), "");
     let has_node = template["spec"]["template"]["spec"]["containers"].named(NODE).is_some();
     if (trainer.is_object() || !supplied.is_empty()) && (template["metadata"]["labels"][STEP] != "trainer" || !has_node)
     {
@@ -101,6 +104,11 @@ fn check_runtime(
     if !supplied.is_empty() && nodes > 1 && replicated["name"] != NODE {
         let why = format!("the controller has them meet in a replicated job named `{NODE}`, and the runtime has none");
         reader.unwired(why, "Rename the runtime's job.");
+    }
+    let by_hand = ["node_rank", "node-rank", "rdzv"].iter().any(|option| reader.mentions(option));
+    if policy.get("torch").is_some() && groups > 1 && reader.mentions(labels::GPU_RESOURCE) && !by_hand {
+        let why = format!("each of its runtime's {groups} replicas would number its nodes from 0");
+        reader.unwired(why, "Give the runtime's job one replica.");
     }
     if !nodes.is_multiple_of(groups) {
         let message = format!("its {nodes} nodes cannot be shared among its runtime's {groups} replicas");
@@ -138,7 +146,12 @@ fn apply_overrides(template: &mut Value, spec: &Value, role: &str) {
     }
 }
 
-fn policy_variables(policy: &Value, trainer: &Value, nodes: u32, first: &str) -> Vec<(&'static str, Value)> {
+fn policy_variables(
+    policy: &Value,
+    trainer: &Value,
+    (nodes, groups): (u32, u32),
+    first: &str,
+) -> Vec<(&'static str, Value)> {
     if policy.get("torch").is_some() {
         let per_node = trainer.get("numProcPerNode").or(policy["torch"].get("numProcPerNode"));
         vec![
@@ -148,7 +161,8 @@ fn policy_variables(policy: &Value, trainer: &Value, nodes: u32, first: &str) ->
             ("PET_MASTER_ADDR", literal(first)),
             ("PET_MASTER_PORT", literal(PORT)),
         ]
-    } else if policy.get("jax").is_some() {
+    } else if policy.get("jax").is_some() && groups == 1 {
+        // Over several slices, JAX is left to find these in the TPU's own variables.
         vec![
             ("JAX_NUM_PROCESSES", literal(nodes)),
             ("JAX_PROCESS_ID", pod::completion_index()),

@@ -63,8 +63,9 @@ pub(super) fn read(job: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
     }
     let dropped = ["queue", "priorityClassName", "schedulerName", "minAvailable", "maxRetry", "policies", "plugins"];
     reader.notes.leave_out(spec, "spec", &dropped, "the gang runs once, outside Volcano");
-    // Only a name under the job's Service resolves.
-    let first_host = format!("{0}-{1}-0.{0}", source::name(job), tasks[0].1["name"].text());
+    // Other pods can resolve it only under the job's Service.
+    let service = if gang.size() > 1 { format!(".{}", source::name(job)) } else { String::new() };
+    let first_host = format!("{}-{}-0{service}", source::name(job), tasks[0].1["name"].text());
     if !has_service && gang.size() > 1 && reader.mentions(&first_host) {
         reader.unwired(format!("without the `svc` plugin, {first_host} names no pod"), "Add `svc: []` to `plugins`.");
     }
@@ -82,7 +83,9 @@ fn option<'a>(arguments: &'a Value, name: &str) -> Option<&'a str> {
 fn supply_ranks(gang: &mut Ranked, options: &Value, tasks: &[&Value], master: &str, reader: &mut Reader<'_>) {
     let remedy = "Name the tasks in the plugin's `--master` and `--worker` arguments.";
     if tasks[0]["name"] != master {
-        if gang.size() > 1 && reader.mentions("MASTER_ADDR") && !reader.mentions("MASTER_ADDR=") {
+        let sets_it = |container: &Value| container["env"].named("MASTER_ADDR").is_some();
+        let by_hand = reader.mentions("MASTER_ADDR=") || pod::containers(&tasks[0]["template"]).any(sets_it);
+        if gang.size() > 1 && reader.mentions("MASTER_ADDR") && !by_hand {
             reader.unwired(format!("the `pytorch` plugin sets nothing, since no task is named `{master}`"), remedy);
         }
         return;

@@ -46,7 +46,7 @@ pub(super) fn remove(role: &mut Role, source: &Source, operator: &Operator, note
         let sources = container["envFrom"].items();
         // A variable of its own would hide one from a Secret that stays.
         if sources.iter().any(is_lost) && !sources.iter().any(|from| from["secretRef"].is_object() && !is_lost(from)) {
-            keep_names(container, &mounted, path, notes);
+            keep_names(container, source, &mounted, path, notes);
         }
         notes.remove_where(container, path, "envFrom", |_, from| is_lost(from).then_some(REASON));
         notes.remove_where(container, path, "env", |name, _| {
@@ -63,10 +63,18 @@ pub(super) fn remove(role: &mut Role, source: &Source, operator: &Operator, note
 }
 
 /// A Secret's keys cannot be seen, so the credentials that the container's scripts read are taken to be among them.
-fn keep_names(container: &mut Value, mounted: &[&Value], path: &str, notes: &mut Notes) {
+fn keep_names(container: &mut Value, source: &Source, mounted: &[&Value], path: &str, notes: &mut Notes) {
     let files = mounted.iter().flat_map(|map| map["data"].entries()).map(|(_, text)| text.text());
     let scripts = container["command"].texts().chain(container["args"].texts()).chain(files);
-    let unset = scripts.flat_map(demands::credentials_in).filter(|name| container["env"].named(name).is_none());
+    let is_mapped = |name: &str| {
+        container["envFrom"].items().iter().any(|from| {
+            let map = source.find("ConfigMap", from["configMapRef"]["name"].text());
+            map.zip(name.strip_prefix(from["prefix"].text())).is_some_and(|(map, key)| !map["data"][key].is_null())
+        })
+    };
+    let unset = scripts
+        .flat_map(demands::credentials_in)
+        .filter(|name| container["env"].named(name).is_none() && !is_mapped(name));
     for name in distinct(unset.map(str::to_owned)) {
         pod::set_env(container, &name, &pod::literal(""));
         notes.change(&format!("{path}.env[{name}]"), "from a Secret", "", REASON);

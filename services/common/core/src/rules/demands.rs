@@ -23,7 +23,9 @@ pub(super) fn credentials_in(script: &str) -> impl Iterator<Item = &str> {
 /// a branch stays, since the branch for no credential is the one that can run.
 pub(super) fn relax(text: &mut String, path: &str, notes: &mut Notes) {
     static DEMAND: LazyLock<Regex> = LazyLock::new(|| {
-        compiled(r#"(?-u)\$\{(?<required>\w+):\?|(?<test>-[zn] +"?)\$(?:\{(?<braced>\w+)(?::?-)?\}|(?<bare>\w+))"#)
+        compiled(
+            r#"(?-u)\$\{(?<required>\w+):\?|(?<test>(?:! +)?-[zn] +"?)\$(?:\{(?<braced>\w+)(?::?-)?\}|(?<bare>\w+))"#,
+        )
     });
     if ![":?", "-z ", "-n "].iter().any(|hint| text.contains(hint)) {
         return;
@@ -34,7 +36,7 @@ pub(super) fn relax(text: &mut String, path: &str, notes: &mut Notes) {
             notes.removals.iter().any(|removal| matches!(removal, Removal::Credential(lost) if lost == name));
         let relaxed = match found.name("test") {
             None if is_empty => format!("${{{name}?"),
-            Some(test) if is_empty && leads_to_exit(&text[found.get_match().end()..]) => {
+            Some(test) if is_empty && exits_if_empty(test.as_str(), &text[found.get_match().end()..]) => {
                 format!("{}${{{name}+set}}", test.as_str())
             }
             _ => return found[0].to_owned(),
@@ -45,13 +47,23 @@ pub(super) fn relax(text: &mut String, path: &str, notes: &mut Notes) {
     *text = relaxed.into_owned();
 }
 
-/// Whether the rest of a test's command, or the block that it opens, has an `exit`.
-fn leads_to_exit(rest: &str) -> bool {
+/// Whether an `exit` is on the side of a test that an empty value takes. `rest` is what follows the value.
+fn exits_if_empty(test: &str, rest: &str) -> bool {
+    let holds = test.contains("-z") != test.starts_with('!');
     let rest = &rest[..rest.floor_char_boundary(REACH_BYTES)];
     let (command, after) = rest.split_once([';', '\n']).unwrap_or((rest, ""));
-    let opens_block = words(command).any(|word| word == "{") || words(after).next() == Some("then");
-    let block = words(after).take_while(|word| opens_block && !matches!(*word, "fi" | "}"));
-    words(command).chain(block).any(|word| word == "exit")
+    if words(after).next() == Some("then") {
+        let block = Vec::from_iter(words(after).take_while(|word| *word != "fi"));
+        let parted = block.iter().position(|word| matches!(*word, "else" | "elif")).unwrap_or(block.len());
+        return if holds { &block[..parted] } else { &block[parted..] }.contains(&"exit");
+    }
+    let opens_block = words(command).any(|word| word == "{");
+    let block = words(after).take_while(|word| opens_block && *word != "}");
+    let joint = words(command)
+        .take_while(|word| !matches!(*word, "exit" | "{"))
+        .filter(|word| matches!(*word, "&&" | "||"))
+        .last();
+    joint == Some(if holds { "&&" } else { "||" }) && words(command).chain(block).any(|word| word == "exit")
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {

@@ -95,7 +95,12 @@ fn what_follows_an_option_is_its_value_only_if_it_cannot_be_more_options() {
 #[test]
 fn a_setting_or_a_configuration_file_after_an_options_value_is_not_taken_with_it() {
     let case = |rest: &str| {
-        Case::of(job_set(&[replicated("w", 1, 1, gpu_pod(&format!("python -m torchtitan.train {rest}")))]))
+        Case::of(job_set(&[replicated("w", 1, 1, gpu_pod(&format!("python -m own {rest}")))])).recipe(
+            "name: own\nmatch: {programs: [own]}\narguments:\n\
+             - {keys: [training.steps], replace: '{steps}', reason: r}\n\
+             - {keys: [dump_folder], replace: '{scratch}/output', reason: r}\n\
+             - {keys: [checkpoint.folder, training.dataset_path, metrics.enable_wandb], drop: true, reason: r}",
+        )
     };
     for (given, expected) in [
         ("--training.steps 900 optimizer:muon", "--training.steps 1 optimizer:muon"),
@@ -155,6 +160,9 @@ fn a_test_of_an_emptied_credential_no_longer_ends_the_script_and_still_chooses_t
         (r#"test -z "$HF_TOKEN" && exit 1"#, ""),
         (r#"if [ -n "$HF_TOKEN" ]; then :; else exit 1; fi"#, ""),
         (r#": "${HF_TOKEN:?}""#, ""),
+        (r#"if [ -n "$HF_TOKEN" ]; then echo online || exit 1; fi"#, ""),
+        (r#"if [ ! -z "$HF_TOKEN" ]; then echo online || exit 1; fi"#, ""),
+        (r#"if [ -z "$HF_TOKEN" ]; then echo offline; else echo online || exit 1; fi"#, "offline\n"),
         (r#"if [ -z "$HF_TOKEN" ]; then echo offline; fi; true || exit 1"#, "offline\n"),
         (r#"[ -z "$HF_TOKEN" ] && echo offline; true || exit 1"#, "offline\n"),
     ] {
@@ -172,6 +180,10 @@ fn a_test_of_an_emptied_credential_no_longer_ends_the_script_and_still_chooses_t
             );
         }
     }
+    let mapped = Case::script(&format!("{TRAIN} separator=$DOCUMENT_TOKEN"))
+        .container("envFrom", json!([{ "secretRef": { "name": "s" } }, { "configMapRef": { "name": "c" } }]))
+        .with(config_map("c", json!({ "DOCUMENT_TOKEN": "<s>" })));
+    assert_eq!(mapped.made().env("DOCUMENT_TOKEN"), "unset");
     let never_given = format!(r#"[ -z "$HF_TOKEN" ] && exit 1; {TRAIN}"#);
     assert!(Case::script(&never_given).made().script().starts_with(r#"[ -z "$HF_TOKEN" ]"#));
 }

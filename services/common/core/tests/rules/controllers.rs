@@ -64,6 +64,8 @@ fn a_rank_from_the_host_name_is_followed_only_where_the_hosts_keep_their_numbers
     leader_worker_set(json!({ "size": 2, "leaderTemplate": pod, "workerTemplate": pod })).made();
     leader_worker_set(json!({ "size": 2, "leaderTemplate": torchrun("--nnodes=2"), "workerTemplate": pod }))
         .stops("NEEDS_RECIPE", "numbered differently");
+    volcano(json!({ "pytorch": [] }), ["master", "worker"], &torchrun("--nnodes=2 --log_dir=/tmp/${HOSTNAME##*-}"))
+        .made();
     volcano(json!({ "svc": [] }), ["a", "b"], &pod).stops("NEEDS_RECIPE", "numbered differently");
 }
 
@@ -74,6 +76,11 @@ fn a_controllers_variable_replaces_the_sources_own() {
     let replicas = json!({ "Master": { "template": pod }, "Worker": { "template": pod } });
     let job = Case::of(object("kubeflow.org/v1", "PyTorchJob", json!({ "pytorchReplicaSpecs": replicas })));
     assert_eq!(job.made().env("WORLD_SIZE"), "2");
+
+    let mut pod = torchrun("--nnodes=$HOSTS");
+    pod["spec"]["containers"][0]["env"] =
+        json!([{ "name": "WORLD_SIZE", "value": "16" }, { "name": "HOSTS", "value": "$(WORLD_SIZE)" }]);
+    volcano(json!({ "pytorch": [] }), ["master", "worker"], &pod).stops("NEEDS_RECIPE", "started for 16 hosts");
 }
 
 #[test]
@@ -84,13 +91,10 @@ fn a_jobs_service_must_have_its_subdomains_name_its_namespace_and_a_selector() {
     let case =
         Case::of(job).with(object("v1", "Service", json!({ "clusterIP": "None", "selector": { "job-name": "big" } })));
     case.made();
-    for (pointer, value) in [
-        ("/1/metadata/name", json!("other")),
-        ("/1/metadata/namespace", json!("default")),
-        ("/1/spec/selector", json!({})),
-    ] {
+    for (pointer, value) in [("/1/metadata/namespace", json!("default")), ("/1/spec/selector", json!({}))] {
         edited(case.clone(), pointer, value).stops("UNWIRED_GANG", "selects them");
     }
+    edited(case.clone(), "/1/metadata/name", "other".into()).stops("NEEDS_RECIPE", "comes with it is other");
     edited(case, "/0/spec/template/spec/restartPolicy", "Always".into()).stops("INVALID_JOB", "restartPolicy");
     let per_node = json!({ "alpha.jobset.sigs.k8s.io/exclusive-topology": "kubernetes.io/hostname" });
     edited(Case::script(TRAIN), "/0/metadata/annotations", per_node).stops("INVALID_JOB", "exclusive topology");
@@ -112,7 +116,7 @@ fn a_train_job_needs_a_runtime_that_its_controller_can_read_and_shares_its_nodes
             json!({ "mlPolicy": { "jax": {} }, "template": job_set(&[job]) }),
         ));
     let made = case.made();
-    assert_eq!((made.verified.shape.slices, made.env("JAX_NUM_PROCESSES")), (2, "4".into()));
+    assert_eq!((made.verified.shape.slices, made.env("JAX_NUM_PROCESSES")), (2, "unset".into()));
     assert_eq!(made.pod()["containers"][0]["resources"]["limits"], json!({ "memory": "9Gi", "google.com/tpu": 4 }));
 
     let spoiled = |pointer: &str, value| {
@@ -120,10 +124,13 @@ fn a_train_job_needs_a_runtime_that_its_controller_can_read_and_shares_its_nodes
     };
     spoiled("JOB/template/metadata", json!({})).stops("INVALID_JOB", "no trainer");
     spoiled("JOB/template/spec/template/spec/containers/0/name", "main".into()).stops("INVALID_JOB", "no trainer");
-    spoiled("JOB/name", "trainer".into()).stops("UNWIRED_GANG", "named `node`");
+    let renamed = edited(spoiled("JOB/name", "trainer".into()), "/0/spec/trainer/numNodes", 4.into());
+    edited(renamed, "/1/spec/template/spec/replicatedJobs/0/replicas", 1.into()).stops("UNWIRED_GANG", "named `node`");
     spoiled("/0/spec/trainer/numNodes", 7.into()).stops("INVALID_JOB", "7 nodes");
     spoiled("/0/spec/trainer/numNodes", 4.into()).is_refused("the gang is 2 pods");
     let torch = spoiled("/1/spec/mlPolicy", json!({ "torch": {} }));
+    edited(torch.clone(), "/0/spec/trainer/resourcesPerNode", json!({ "limits": { "nvidia.com/gpu": 8 } }))
+        .stops("UNWIRED_GANG", "number its nodes from 0");
     edited(torch, "/0/spec/trainer/env", json!([{ "name": "PET_NNODES", "value": "4" }]))
         .stops("INVALID_JOB", "PET_NNODES");
 }
@@ -176,7 +183,8 @@ fn an_mpi_jobs_processes_may_be_counted_by_host() {
     for (options, processes) in [("", 2), ("-npernode 8", 16), ("--map-by ppr:8:node:pe=2", 16)] {
         assert_eq!(job(options).made().counts().0, processes, "{options}");
     }
-    job("--map-by ppr:4:socket").stops("NEEDS_RECIPE", "only at run time");
+    assert_eq!(edited(job("--map-by ppr:4:socket"), "/0/spec/slotsPerWorker", 8.into()).made().counts().0, 16);
+    job("-npernode $N").stops("NEEDS_RECIPE", "only at run time");
     edited(job(""), "/0/spec/mpiReplicaSpecs/Worker/replicas", Value::Null).stops("INVALID_JOB", "no `replicas`");
     edited(job(""), "/0/spec/mpiReplicaSpecs/Worker/restartPolicy", "ExitCode".into()).stops("INVALID_JOB", "ExitCode");
 }
