@@ -139,8 +139,9 @@ fn megatrons_harness_asks_for_two_steps_and_follows_either_form_of_its_tokenizer
     require!(UserNamespaces);
     let builder =
         "def _build_tokenizer(*given): print('built', [getattr(it, 'tokenizer', it).tokenizer_type for it in given])";
+    // /dev stands for a volume, as a file system of its own.
     let trainer = "import sys; from types import SimpleNamespace as N; from megatron.training.global_vars import _build_tokenizer as build\n\
-        settings = lambda: N(vocab_file='/tmp/preflight/gpt2-vocab.json', tokenizer_type='GPT2BPETokenizer')\n\
+        settings = lambda: N(vocab_file='/dev/gpt2-vocab.json', tokenizer_type='GPT2BPETokenizer')\n\
         build(settings()); build(N(tokenizer=settings()), settings()); print(*sys.argv[-2:])";
     let image =
         image("python").file("/workspace/megatron/training/global_vars.py", builder).file("/workspace/t.py", trainer);

@@ -55,7 +55,7 @@ def give_up(reason: str) -> None:
 
 
 def announce_failure(error: BaseException) -> None:
-    """Says that the workload failed: after Python has said why, and before exit handlers wait for peers, as JAX's do."""
+    """Says that the workload failed: after Python has said why, and before exit handlers wait for peers."""
     status = error.code if isinstance(error, SystemExit) and isinstance(error.code, int) else 1
 
     def announce() -> None:

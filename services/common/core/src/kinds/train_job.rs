@@ -7,8 +7,8 @@ use crate::{
     Reference, Refusal,
     changes::brief,
     json::{Json, merge},
-    labels,
     pod::{self, literal},
+    shape::Platform,
     source,
     stop::Stop,
 };
@@ -105,8 +105,11 @@ fn check_runtime(
         let why = format!("the controller has them meet in a replicated job named `{NODE}`, and the runtime has none");
         reader.unwired(why, "Rename the runtime's job.");
     }
+    let asked = json!({ "resources": trainer["resourcesPerNode"] });
+    let mut askers = pod::containers(&template["spec"]["template"]).chain([&asked]);
+    let on_gpus = askers.any(|container| matches!(pod::accelerators(container), Some((Platform::Gpu, _))));
     let by_hand = ["node_rank", "node-rank", "rdzv"].iter().any(|option| reader.mentions(option));
-    if policy.get("torch").is_some() && groups > 1 && reader.mentions(labels::GPU_RESOURCE) && !by_hand {
+    if policy.get("torch").is_some() && groups > 1 && on_gpus && !by_hand {
         let why = format!("each of its runtime's {groups} replicas would number its nodes from 0");
         reader.unwired(why, "Give the runtime's job one replica.");
     }
