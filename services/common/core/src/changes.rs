@@ -83,6 +83,13 @@ impl Notes {
         });
     }
 
+    /// The names of the credentials that have been emptied so far.
+    pub fn lost_credentials(&self) -> impl Iterator<Item = &str> {
+        self.removals
+            .iter()
+            .filter_map(|removal| if let Removal::Credential(name) = removal { Some(&**name) } else { None })
+    }
+
     pub fn does_not_cover(&mut self, what: impl Into<String>) {
         self.not_covered.push(shown(what));
     }

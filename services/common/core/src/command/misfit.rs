@@ -19,7 +19,7 @@ pub(super) fn mends(recipe: &Recipe, key: &str) -> Stop {
 
 /// Refuses a caller's recipe that names a key which its style cannot see, since production's value would stay.
 pub(super) fn check_style(recipe: &Recipe, settings: &Settings) -> Result<(), Refusal> {
-    let has_rule = |key: &str| recipe.arguments.iter().any(|rule| lists(&rule.keys, &plain_key(key)));
+    let has_rule = |key: &str| recipe.rule_for(&plain_key(key)).is_some();
     let operands = settings.all.iter().filter(|setting| setting.is_operand() && !has_rule(&setting.key));
     let mut assigned = operands.filter_map(|operand| Some(operand.value.split_once('=')?.0));
     match assigned.find(|key| recipe.text.is_some() && has_rule(key)) {

@@ -183,7 +183,7 @@ fn argument_steps(
     }
     // One that is known only at run time comes from a Secret that the operator allows.
     // Of an empty variable with no quotes around it, no word is left.
-    let emptied = rewrite.notes.removals.iter().any(|removal| matches!(removal, Removal::Credential(_)));
+    let emptied = rewrite.notes.lost_credentials().next().is_some();
     let is_lost =
         |setting: &&Setting| setting.value == REDACTED || setting.value.is_empty() && (emptied || !setting.is_flag());
     for setting in settings.all.iter().filter(|setting| names_credential(&setting.key)).filter(is_lost) {
@@ -245,7 +245,7 @@ fn check_inputs(
     rewrite: &Rewrite<'_>,
 ) -> Result<(), Stop> {
     let (call, name) = (trainer.call, trainer.entry.name());
-    let untouched = |setting: &&Setting| !trainer.recipe.arguments.iter().any(|rule| lists(&rule.keys, &setting.key));
+    let untouched = |setting: &&Setting| trainer.recipe.rule_for(&setting.key).is_none();
     let operands = settings
         .all
         .iter()

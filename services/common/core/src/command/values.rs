@@ -4,7 +4,7 @@
 use super::settings::{Setting, is_override};
 use crate::{
     glob,
-    recipe::{Recipe, lists},
+    recipe::Recipe,
     stop::{Stop, shown},
 };
 
@@ -27,7 +27,7 @@ pub(super) fn check_first(Setting { key, spelled, value, words, .. }: &Setting) 
 /// An option takes several values only if its name says so, or its rule accepts them.
 pub(super) fn check_later(recipe: &Recipe, setting: &Setting, arguments: &[&str]) -> Result<(), Stop> {
     let [option, first, later @ ..] = &arguments[setting.words.clone()] else { return Ok(()) };
-    let rule = recipe.arguments.iter().find(|rule| lists(&rule.keys, &setting.key));
+    let rule = recipe.rule_for(&setting.key);
     if glob::any(BLENDS, &setting.key)
         || rule.and_then(|rule| rule.accepts.as_ref()).is_some_and(|accepts| accepts.matches(&setting.value))
     {

@@ -52,7 +52,7 @@ pub(crate) fn check(
                 format!("with `{key}={value}`, the {} recipe cannot prove a step on the accelerator", recipe.name);
             return Err(Stop::declined(message, "Remove the setting, or write a recipe that provides for it."));
         }
-        let rule = recipe.arguments.iter().find(|rule| lists(&rule.keys, key));
+        let rule = recipe.rule_for(key);
         match rule.and_then(|rule| rule.accepts.as_ref()) {
             _ if rule.is_some() && value.contains(UNKNOWN) => {
                 let message = format!("the value of `{key}` is known only at run time, so it is overridden unchecked");

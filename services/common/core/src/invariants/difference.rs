@@ -1,6 +1,6 @@
 //! Compares a candidate with what the rules make of its source.
 
-use std::{ops::RangeInclusive, sync::Arc};
+use std::{collections::HashSet, ops::RangeInclusive, sync::Arc};
 
 use serde_json::Value;
 
@@ -48,9 +48,10 @@ const CODES: &[(&[&str], &str)] = &[
 pub(super) fn reconcile(built: &mut Built, mut candidate: Vec<Value>, name: &str, timeouts: Timeouts) -> Vec<Finding> {
     let mut expected = built.template.render(name, timeouts);
     candidate.iter_mut().chain([&mut expected.workload]).for_each(canonical::omit_defaults);
+    let mut read_fields = HashSet::new();
+    expected.workload.each(&mut |value| read_fields.extend(value.at("fieldPath").as_str().map(str::to_owned)));
     let not_covered = &mut built.expectation.not_covered;
-    let mut comparison =
-        Comparison { findings: Vec::new(), notes: &mut built.notes, not_covered, workload: &expected.workload };
+    let mut comparison = Comparison { findings: Vec::new(), notes: &mut built.notes, not_covered, read_fields };
     let mut unclaimed: Vec<&Value> = candidate.iter().collect();
     let template = Arc::make_mut(&mut built.template);
     let templates = template.dependents.iter_mut().chain([&mut template.workload]);
@@ -79,7 +80,8 @@ struct Comparison<'a> {
     findings: Vec<Finding>,
     notes: &'a mut Notes,
     not_covered: &'a mut Vec<String>,
-    workload: &'a Value,
+    /// What pods read of themselves through the downward API.
+    read_fields: HashSet<String>,
 }
 
 impl Comparison<'_> {
@@ -117,15 +119,15 @@ impl Comparison<'_> {
         let is_empty =
             value.as_object().is_some_and(serde_json::Map::is_empty) || value.as_array().is_some_and(Vec::is_empty);
         let is_default = is_empty && EMPTY_BY_DEFAULT.contains(&key) || key == "suspend" && *value == false;
-        let is_label = value.as_str().is_some_and(is_label_value);
+        let text = value.as_str().filter(|text| !text.contains(NAME));
+        let is_label = text.is_some_and(is_label_value);
         if value.is_object() && (place.ends_with("metadata.annotations") || place.ends_with("spec.nodeSelector")) {
             value.entries().for_each(|(inner, value)| self.addition(&place, inner, value, template.slot(key)));
         } else if path.ends_with("spec.nodeSelector") && is_label && !glob::any(CHOOSING_HARDWARE, key) {
             self.notes.set(template, path, key, value.clone(), "the candidate's author narrowed where it runs");
             self.not_covered.push(format!("nodes without the label {key}={}, which the job may use too", value.text()));
         } else if (path.ends_with("metadata.labels") && is_label
-            || path.ends_with("metadata.annotations") && value.is_string())
-            && !value.mentions(NAME)
+            || path.ends_with("metadata.annotations") && text.is_some())
             && self.only_describes(path, key)
         {
             let reason = "the candidate's author added it, and it changes nothing that runs";
@@ -140,9 +142,7 @@ impl Comparison<'_> {
         let is_plain =
             !key.contains('/') && key != "job-name" && key != "controller-uid" || key.starts_with("app.kubernetes.io/");
         let all = format!("metadata.{}", path.rsplit('.').next().unwrap_or_default());
-        let (one, mut is_read) = (format!("{all}['{key}']"), false);
-        self.workload.each(&mut |value| is_read |= [&all, &one].iter().any(|read| value.at("fieldPath") == *read));
-        is_plain && !is_read
+        is_plain && !self.read_fields.contains(&all) && !self.read_fields.contains(&format!("{all}['{key}']"))
     }
 
     fn differs(&mut self, path: &str, expected: &Value, given: &Value) {
@@ -200,7 +200,6 @@ fn is_label_value(text: &str) -> bool {
     text.len() <= 63
         && text.trim_matches(inner) == text
         && text.chars().all(|c| c.is_ascii_alphanumeric() || inner.contains(&c))
-        && !text.contains(NAME)
 }
 
 /// The words of a text from where it first differs from another to where it last does.

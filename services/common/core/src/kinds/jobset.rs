@@ -67,7 +67,7 @@ pub(super) fn read(set: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
         let path = item("spec.replicatedJobs", 0, replicated);
         reader.notes.change(&format!("{path}.replicas"), before.groups, role.groups, "one slice stands for all");
         let prefix = format!("{name}-{}-", replicated["name"].text());
-        reads_names |= set.mentions(&prefix) || reader.mentions(&prefix);
+        reads_names |= set.mentions(&prefix) || reader.others.iter().any(|other| other.mentions(&prefix));
         renames.extend(host_renames(&prefix, role, flat));
         supply_labels(role, before, flat);
     }

@@ -41,6 +41,7 @@ pub(super) fn read(job: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
         // A group that the autoscaler starts from nothing is tested at its smallest.
         let least = u32::from(cluster["enableInTreeAutoscaling"] == true && pod::chips(&workers["template"]) > 0);
         let asked = count("replicas")?.max(count("minReplicas")?).unwrap_or(0).max(least);
+        // Its default, which a live export shows, is past any count that is read.
         let most = workers["maxReplicas"].as_u64().and_then(|most| u32::try_from(most).ok());
         let (groups, size) = (most.map_or(asked, |most| asked.min(most)), count("numOfHosts")?);
         roles.push(group(&format!("workers-{index}"), path.clone(), workers.clone(), groups, size.unwrap_or(1))?);

@@ -61,7 +61,8 @@ pub(super) fn read(job: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
         .or(pod::count(policy, "spec.mlPolicy", "numNodes")?)
         .unwrap_or(1);
     let groups = pod::count(replicated, &reference.name, "replicas")?.unwrap_or(1).max(1);
-    check_runtime(replicated, trainer, policy, (nodes, groups), reader);
+    let supplied = policy_variables(policy, trainer, (nodes, groups), &format!("{name}-{role}-0-0.{name}"));
+    check_runtime(replicated, trainer, policy, &supplied, (nodes, groups), reader);
     let (spec, size) = (replicated.slot("template").slot("spec"), nodes.div_ceil(groups));
     merge(spec, &json!({ "parallelism": size, "completions": size }));
     apply_overrides(spec.slot("template"), &job["spec"], &role);
@@ -74,9 +75,7 @@ pub(super) fn read(job: &Value, reader: &mut Reader<'_>) -> Result<Slice, Refusa
         }
         trainer.get("resourcesPerNode").into_iter().for_each(|resources| merge(container.slot("resources"), resources));
         container.slot("env").list().extend_from_slice(trainer["env"].items());
-        for (variable, setting) in
-            policy_variables(policy, trainer, (nodes, groups), &format!("{name}-{role}-0-0.{name}"))
-        {
+        for (variable, setting) in supplied {
             pod::set_env(container, variable, &setting);
         }
     }
@@ -88,11 +87,11 @@ fn check_runtime(
     replicated: &Value,
     trainer: &Value,
     policy: &Value,
+    supplied: &[(&str, Value)],
     (nodes, groups): (u32, u32),
     reader: &mut Reader<'_>,
 ) {
     let template = &replicated["template"];
-    let supplied = policy_variables(policy, trainer, (nodes, groups), "");
     let has_node = template["spec"]["template"]["spec"]["containers"].named(NODE).is_some();
     if (trainer.is_object() || !supplied.is_empty()) && (template["metadata"]["labels"][STEP] != "trainer" || !has_node)
     {

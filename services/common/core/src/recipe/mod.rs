@@ -274,6 +274,11 @@ impl Recipe {
         Refusal::at(&format!("recipe {}", self.name), cause)
     }
 
+    /// The rule that decides an argument, given by its key in the plain form.
+    pub(crate) fn rule_for(&self, key: &str) -> Option<&Rule> {
+        self.arguments.iter().find(|rule| lists(&rule.keys, key))
+    }
+
     /// The key that a variable stands for, under the recipe's `env_prefix`.
     pub(crate) fn key_of(&self, variable: &str) -> Option<String> {
         Some(variable.strip_prefix(self.env_prefix.as_ref()?)?.to_lowercase())

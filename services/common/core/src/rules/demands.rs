@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use crate::{changes::Notes, expectation::Removal, mask::names_credential};
+use crate::{changes::Notes, mask::names_credential};
 
 /// How far after a test its `exit` is looked for.
 const REACH_BYTES: usize = 1000;
@@ -27,13 +27,12 @@ pub(super) fn relax(text: &mut String, path: &str, notes: &mut Notes) {
             r#"(?-u)\$\{(?<required>\w+):\?|(?<test>(?:! +)?-[zn] +"?)\$(?:\{(?<braced>\w+)(?::?-)?\}|(?<bare>\w+))"#,
         )
     });
-    if ![":?", "-z ", "-n "].iter().any(|hint| text.contains(hint)) {
+    if notes.lost_credentials().next().is_none() || ![":?", "-z ", "-n "].iter().any(|hint| text.contains(hint)) {
         return;
     }
     let relaxed = DEMAND.replace_all(text, |found: &Captures<'_>| {
         let name = found.name("required").or(found.name("braced")).or(found.name("bare")).map_or("", |it| it.as_str());
-        let is_empty =
-            notes.removals.iter().any(|removal| matches!(removal, Removal::Credential(lost) if lost == name));
+        let is_empty = notes.lost_credentials().any(|lost| lost == name);
         let relaxed = match found.name("test") {
             None if is_empty => format!("${{{name}?"),
             Some(test) if is_empty && exits_if_empty(test.as_str(), &text[found.get_match().end()..]) => {
