@@ -19,6 +19,7 @@ use super::{
 use crate::{
     changes::distinct,
     expectation::Removal,
+    json::Json,
     mask::{REDACTED, names_credential},
     recipe::{
         Action, Style, lists, plain_key,
@@ -181,11 +182,16 @@ fn argument_steps(
     if settings.last("num_processes").is_some_and(|given| given.value == all_hosts(place)) {
         steps.push(Step::new(&["num_processes"], Action::Replace(place.shape.hosts_per_slice.to_string()), ONE_SLICE));
     }
-    // One that is known only at run time comes from a Secret that the operator allows.
-    // Of an empty variable with no quotes around it, no word is left.
+    // Of an empty variable with no quotes around it, no word is left. An option that never had one after it stays.
     let emptied = rewrite.notes.lost_credentials().next().is_some();
-    let is_lost =
-        |setting: &&Setting| setting.value == REDACTED || setting.value.is_empty() && (emptied || !setting.is_flag());
+    let had_variable = |flag: &Setting| {
+        let mut objects = place.source.others.iter().chain([&*place.source.workload]);
+        emptied && objects.any(|object| object.mentions(&format!("{} $", flag.spelled)))
+    };
+    // One that is known only at run time comes from a Secret that the operator allows.
+    let is_lost = |setting: &&Setting| {
+        setting.value == REDACTED || setting.value.is_empty() && (!setting.is_flag() || had_variable(setting))
+    };
     for setting in settings.all.iter().filter(|setting| names_credential(&setting.key)).filter(is_lost) {
         rewrite.notes.removals.push(Removal::Credential(setting.key.clone()));
         steps.push(Step::new(&[&setting.key], Action::Drop, "no credential goes into a preflight"));

@@ -161,10 +161,11 @@ fn a_word_after_an_overridden_option_goes_only_if_it_is_known_to_be_one_of_its_v
 
 #[test]
 fn an_option_goes_with_the_emptied_credential_that_was_its_value() {
-    let case =
-        Case::script("python own.py --api_key $API_KEY --width 8").recipe("name: own\nmatch: {programs: [own.py]}");
+    let case = Case::script("python own.py --api_key $API_KEY --hf_token --width 8")
+        .recipe("name: own\nmatch: {programs: [own.py]}");
     let made = case.container("envFrom", json!([{ "secretRef": { "name": "s" } }])).made();
     assert_eq!((made.env("API_KEY"), made.script().contains("--api_key")), (String::new(), false));
+    assert!(made.script().contains(" --hf_token --width 8"), "{}", made.script());
 }
 
 #[test]
